@@ -1,0 +1,57 @@
+"""Turning a failed status into an error that gives the cause and the remedy."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from alphamp.discrete.engine import Outcome
+from alphamp.numerics.primitives import is_traced
+from alphamp.solvers.status import InferenceError, Status, one_unless_failed
+
+EXPLANATIONS = {
+    Status.NOT_CONVERGED: (
+        "message passing did not converge. Try another alpha, a higher temperature or a larger "
+        "max_steps; throw=False returns the last iterate"
+    ),
+    Status.IMPOSSIBLE_EVIDENCE: (
+        "impossible evidence: the observations and hard zeros rule out every assignment, so Z = 0. "
+        "Check the evidence; throw=False reports log_z = -inf"
+    ),
+    Status.INVALID_INPUT: (
+        "invalid input: a log-potential is NaN or +inf, alpha is not finite, the temperature is "
+        "not positive, or a solver setting is out of range. throw=False shows which members"
+    ),
+    Status.NO_SUPPORT: (
+        "no state is left: at alpha <= 0 any hard zero within reach rules a state out, or else the "
+        "evidence is impossible. Use alpha > 0, finite penalties, or a feasible start in init"
+    ),
+}
+
+
+def raise_on_failure(outcome: Outcome) -> Outcome:
+    """Raise now if the status is known, and otherwise when the computation runs."""
+    if is_traced(outcome.status):
+        return _guarded(outcome)
+    statuses = np.asarray(outcome.status)
+    if not statuses.any():
+        return outcome
+    member = tuple(np.argwhere(statuses)[0].tolist())
+    status = Status(statuses[member])
+    message = EXPLANATIONS[status]
+    if status == Status.NOT_CONVERGED:
+        steps = np.asarray(outcome.steps)[member]
+        residual: Any = "" if is_traced(outcome.residual) else f", residual {outcome.residual[member]:.3g}"
+        message = f"after {steps} steps{residual}, {message}"
+    raise InferenceError(f"member {member[0]}: {message}" if member else message, status)
+
+
+@jax.jit
+def _guarded(outcome: Outcome) -> Outcome:
+    one = one_unless_failed(outcome.status.max(), EXPLANATIONS)
+    return outcome._replace(
+        marginals=outcome.marginals * one,
+        log_marginals=outcome.log_marginals * one,
+        log_z=outcome.log_z * one,
+        messages=tuple(m * one for m in outcome.messages),
+    )

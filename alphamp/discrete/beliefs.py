@@ -1,0 +1,112 @@
+"""The result of inference on a discrete graph."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from alphamp.discrete.factor_beliefs import table_marginals
+from alphamp.discrete.form import Messages
+from alphamp.graph.factor_graph import FactorGraph
+from alphamp.solvers.status import Status
+
+
+class Beliefs(eqx.Module):
+    """Marginals and log Z, and how the solve went. Under `vmap` every field gains a leading axis.
+
+    Attributes:
+        marginals: (*shape, K) probabilities; padded and impossible states are exactly 0.
+        log_marginals: their logs, which stay accurate where the probabilities underflow.
+        log_z: the estimate of the log partition function.
+        status: a `Status` value.
+        converged: whether the messages are a fixed point, to the tolerance.
+        steps: the number of updates applied.
+        residual: the largest undamped change that one more update would make to a log message.
+        is_exact: whether this is a converged solve at alpha = 1 on a graph without cycles.
+    """
+
+    marginals: jax.Array
+    log_marginals: jax.Array
+    log_z: jax.Array
+    status: jax.Array
+    converged: jax.Array
+    steps: jax.Array
+    residual: jax.Array
+    is_exact: jax.Array
+    # What a warm start and the factor marginals need.
+    messages: Messages
+    graph: FactorGraph
+    alphas: Any
+    temperature: Any
+
+    @property
+    def factor_marginals(self) -> Mapping[str, jax.Array]:
+        """(F, K1, .., Kn) probabilities by group. Each is computed when it is looked up."""
+        return _Lazy(self.graph.group_names, self._group_marginals)
+
+    def _group_marginals(self, number: int) -> jax.Array:
+        def of_one(beliefs: Beliefs) -> jax.Array:
+            graph, alphas = beliefs.graph, beliefs.alphas
+            alpha = alphas[number] if isinstance(alphas, tuple) else 1 if alphas is None else alphas
+            group = graph.groups[number]
+            marginals = table_marginals(
+                graph.plan.layout,
+                beliefs.messages,
+                beliefs.log_marginals,
+                group.scopes,
+                graph.plan.message_rows[number],
+                group.log_table,
+                alpha,
+                beliefs.temperature,
+                arity=group.scopes.shape[1],
+            )
+            return jnp.where(beliefs.status == Status.OK, marginals, jax.lax.stop_gradient(marginals))
+
+        compute: Callable = of_one
+        for _ in range(self.status.ndim):
+            compute = jax.vmap(compute)
+        return compute(self)
+
+    def __repr__(self) -> str:
+        if not hasattr(self.status, "ndim") or isinstance(self.status, jax.core.Tracer):
+            return "Beliefs(traced)"
+        if self.status.ndim:
+            solved = int((self.status == Status.OK).sum())
+            return f"Beliefs(marginals={self.marginals.shape}, {solved} of {self.status.size} OK)"
+        return (
+            f"Beliefs(marginals={self.marginals.shape}, log_z={self.log_z:.6g}, "
+            f"status={Status(int(self.status)).name}, steps={self.steps}, is_exact={self.is_exact})"
+        )
+
+
+class _Lazy(Mapping[str, jax.Array]):
+    def __init__(self, names: Sequence[str], compute: Callable[[int], jax.Array]) -> None:
+        self._numbers = {name: number for number, name in enumerate(names)}
+        self._compute = compute
+
+    def __getitem__(self, name: str) -> jax.Array:
+        if name not in self:
+            raise KeyError(f"there is no group {name!r}; the groups are {list(self)}")
+        return self._compute(self._numbers[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._numbers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._numbers)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __repr__(self) -> str:
+        return f"factor marginals of the groups {list(self)}"
+
+
+# Leaving a jitted function counts as asking for every group.
+jax.tree_util.register_pytree_node(
+    _Lazy,
+    lambda lazy: (list(lazy.values()), tuple(lazy)),
+    lambda names, values: dict(zip(names, values, strict=True)),
+)

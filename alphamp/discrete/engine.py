@@ -1,0 +1,129 @@
+"""One solve: choose the arithmetic form, iterate, and read the answer off the messages."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from alphamp.discrete import exponential_form
+from alphamp.discrete.exponential_form import ExponentialForm, OddsForm
+from alphamp.discrete.form import Form, Messages
+from alphamp.discrete.log_form import LogForm
+from alphamp.discrete.potentials import Alphas, Potentials, prepare
+from alphamp.graph.layout import Layout
+from alphamp.numerics.primitives import for_all_members, is_traced
+from alphamp.numerics.sentinels import DEAD, dead_to_minus_infinity
+from alphamp.solvers.converge import Converge
+from alphamp.solvers.status import Status
+from alphamp.solvers.unroll import Unroll
+
+Solver = Converge | Unroll
+
+
+class Outcome(NamedTuple):
+    marginals: jax.Array
+    log_marginals: jax.Array
+    log_z: jax.Array
+    status: jax.Array
+    converged: jax.Array
+    steps: jax.Array
+    residual: jax.Array
+    is_exact: jax.Array
+    messages: Messages
+
+
+def run(
+    layout: Layout,
+    unary: jax.Array,
+    tables: tuple[jax.Array, ...],
+    alphas: Alphas,
+    temperature: Any,
+    solver: Solver,
+    start: Messages | None,
+    throw: bool,
+) -> Outcome:
+    potentials, fits = _prepare(layout, unary, tables, alphas, temperature, start)
+    # Where the choice of form is already known, only that form is compiled.
+    exponential = None if is_traced(fits) else bool(fits)
+    return _solve(potentials, fits, solver, start, unary.shape, exponential, throw)
+
+
+@jax.jit
+def _prepare(
+    layout: Layout, unary: jax.Array, tables: Any, alphas: Alphas, temperature: Any, start: Any
+) -> tuple[Potentials, jax.Array]:
+    # Inside a user's jit these may be constants, which XLA would fold in its slow interpreter.
+    layout, unary, tables = lax.optimization_barrier((layout, unary, tables))
+    potentials = prepare(layout, unary, tables, alphas, temperature)
+    return potentials, for_all_members(exponential_form.fits(*lax.stop_gradient((potentials, start))))
+
+
+@functools.partial(jax.jit, static_argnames=("shape", "exponential", "throw"))
+def _solve(
+    potentials: Potentials,
+    fits: jax.Array,
+    solver: Solver,
+    start: Messages | None,
+    shape: tuple[int, ...],
+    exponential: bool | None,
+    throw: bool,
+) -> Outcome:
+    def fast() -> Outcome:
+        form = (OddsForm if OddsForm.suits(potentials) else ExponentialForm)(potentials)
+        return _solve_in(form, solver, start, shape, throw)
+
+    def careful() -> Outcome:
+        return _solve_in(LogForm(potentials), solver, start, shape, throw)
+
+    if exponential is None:
+        return lax.cond(fits, fast, careful)
+    return fast() if exponential else careful()
+
+
+def message_shapes(layout: Layout) -> list[tuple[int, ...]]:
+    shapes = [(c.wiring.variable_of_row.shape[-1], c.width) for c in layout.classes[: layout.linked]]
+    return [shape if layout.rows.state_axis else shape[::-1] for shape in shapes]
+
+
+def _solve_in(
+    form: Form, solver: Solver, start: Messages | None, shape: tuple[int, ...], throw: bool
+) -> Outcome:
+    potentials, layout = form.potentials, form.potentials.layout
+    dtype = potentials.rounding.dtype
+    if start is None:
+        start = tuple(jnp.zeros(size, dtype) for size in message_shapes(layout))
+    solution = solver.solve(form, form.enter(tuple(m.astype(dtype) for m in start)), throw)
+    messages = form.leave(solution.x)
+    log_z, is_empty = form.log_z(form.leave(solution.stationary_x))
+    by_class, _ = form.normalised_beliefs(messages)
+    log_marginals = layout.rows.oriented(layout.join_variables(by_class, shape[-1], DEAD))
+    log_marginals = log_marginals.reshape(shape)
+
+    invalid = ~(potentials.is_valid & solver.is_valid())
+    status = jnp.where(solution.failed, Status.NOT_CONVERGED, Status.OK)
+    if isinstance(form, LogForm):  # the other forms cannot kill a state
+        emptied = jnp.where(potentials.has_nonpositive_alpha, Status.NO_SUPPORT, Status.IMPOSSIBLE_EVIDENCE)
+        status = jnp.where(is_empty, emptied, status)
+    status = jnp.where(potentials.is_hopeless, Status.IMPOSSIBLE_EVIDENCE, status)
+    status = jnp.where(invalid, Status.INVALID_INPUT, status).astype(jnp.int32)
+
+    answered = status <= Status.NOT_CONVERGED
+
+    def reported(value: jax.Array, otherwise: Any) -> jax.Array:
+        return jnp.where(status == Status.OK, value, jnp.where(answered, lax.stop_gradient(value), otherwise))
+
+    log_marginals = reported(log_marginals, DEAD)
+    converged = solution.converged & answered
+    return Outcome(
+        marginals=jnp.exp(log_marginals),
+        log_marginals=dead_to_minus_infinity(log_marginals),
+        log_z=reported(log_z, jnp.where(invalid, jnp.nan, -jnp.inf)),
+        status=status,
+        converged=converged,
+        steps=solution.steps,
+        residual=solution.residual.astype(dtype),
+        is_exact=converged & potentials.is_bp & (layout.forest_steps > 0),
+        messages=tuple(reported(m, 0) for m in messages),
+    )

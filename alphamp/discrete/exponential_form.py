@@ -1,0 +1,158 @@
+"""The fast update: exponentiate the tables once, outside the loop, and contract probabilities.
+
+It serves while |alpha| * range stays small enough that nothing underflows, and no hard zero can be
+reached. Near alpha = 0 the tables hold expm1(alpha theta) / alpha instead of exp(alpha theta), and
+the logarithm becomes a series, so one contraction is smooth through mean field.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from alphamp.discrete.form import FirstMessage, Form, Messages, others
+from alphamp.discrete.potentials import Alpha, Potentials, all_of, is_forbidden, times
+from alphamp.factors import dense
+from alphamp.numerics.elementary import SERIES_REACH, divide, exp, exprel, log, scaled_log1p
+from alphamp.numerics.primitives import materialise
+from alphamp.solvers.problem import largest_magnitude
+
+# Products of weights and cavities stay within exp(+-70), which leaves float32 its seven digits.
+_EXPONENT_BUDGET = 70.0
+
+
+def fits(potentials: Potentials, start: Messages | None) -> jax.Array:
+    """Whether this form is exact to rounding for every step from `start`.
+
+    Tables are centred, so each is within half its span of zero, and so is every message it sends.
+    """
+    arity = max((len(block.slots) for block in potentials.layout.blocks), default=0)
+    limit = _EXPONENT_BUDGET / max(3, arity)
+    sizes = [times(table.alpha, table.span / 2) for table in potentials.tables]
+    if start is not None:
+        sizes += [times(alpha, m) for alpha, m in zip(potentials.row_alpha, start, strict=True)]
+    # At alpha = 0 the weights are the potentials themselves, and their sums must stay precise.
+    moderate = potentials.widest_span < 1e4
+    return all_of([largest_magnitude(sizes) <= limit, moderate, ~potentials.has_reachable_zero])
+
+
+class ExponentialForm(Form):
+    weights: tuple[tuple[jax.Array, ...], ...]  # by block and slot
+    shifts: tuple[jax.Array, ...]
+
+    def __init__(self, potentials: Potentials) -> None:
+        self.potentials = potentials
+        weights, shifts = [], []
+        for block, table in zip(potentials.layout.blocks, potentials.tables, strict=True):
+            below = potentials.tempered(jnp.where(is_forbidden(table.values), 0, table.values - table.top))
+            centred = below + table.span / 2
+            exponent = times(table.alpha, centred)
+            weight = exp(exponent)
+            if table.alpha is not None:
+                near = self._is_near_zero(table.alpha)
+                weight = jnp.where(near, centred * exprel(jnp.where(near, exponent, 0)), weight)
+            weights.append(dense.by_slot(weight, block.widths, potentials.layout.rows))
+            shifts.append(potentials.tempered(table.top) - table.span / 2)
+        self.weights, self.shifts = tuple(weights), tuple(shifts)
+
+    def _is_near_zero(self, alpha: jax.Array) -> jax.Array:
+        return jnp.abs(alpha) * jnp.maximum(self.potentials.widest_span, 1) < SERIES_REACH
+
+    def _power_log(self, mean: jax.Array, alpha: Alpha) -> jax.Array:
+        """From the mean weight to the message."""
+        if alpha is None:
+            return log(mean)
+        near = self._is_near_zero(alpha)
+        series = scaled_log1p(jnp.where(near, mean, 0), alpha)
+        return jnp.where(near, series, log(jnp.where(near, 1, mean)) * (1 / jnp.where(near, 1, alpha)))
+
+    def _mean_weight(self, block: int, slot: int, masses: Sequence[jax.Array]) -> jax.Array:
+        layout = self.potentials.layout
+        inputs = others(layout.slots_of(layout.blocks[block], masses), slot)
+        total = dense.sum_product(self.weights[block][slot], inputs, layout.rows)
+        return divide(total, dense.total_mass(inputs, layout.rows))
+
+    def update(self, x: Any) -> Any:
+        potentials, layout = self.potentials, self.potentials.layout
+        peaked = [materialise(layout.rows.peak_at_zero(b)) for b in potentials.beliefs(x)]
+        rows = zip(potentials.at_rows(peaked), potentials.row_alpha, x, strict=True)
+        masses = [materialise(exp(b - times(alpha, m))) for b, alpha, m in rows]
+        means = layout.join_slots(
+            [
+                [self._mean_weight(number, slot, masses) for slot in range(len(block.slots))]
+                for number, block in enumerate(layout.blocks)
+            ]
+        )
+        return tuple(map(self._power_log, map(materialise, means), potentials.row_alpha))
+
+    def first_messages(self, cavities: Sequence[jax.Array]) -> list[FirstMessage]:
+        masses = [materialise(exp(cavity)) for cavity in cavities]
+        return [
+            FirstMessage(
+                self._power_log(materialise(self._mean_weight(number, 0, masses)), table.alpha),
+                self.shifts[number],
+                True,
+            )
+            for number, table in enumerate(self.potentials.tables)
+        ]
+
+
+class OddsForm(ExponentialForm):
+    """For graphs of binary variables, a message is one log-odds: half the gathers, exps and logs."""
+
+    unary_odds: jax.Array
+
+    def __init__(self, potentials: Potentials) -> None:
+        super().__init__(potentials)
+        (self.unary_odds,) = self.enter(potentials.unary)
+
+    @staticmethod
+    def suits(potentials: Potentials) -> bool:
+        layout = potentials.layout
+        return [c.width for c in layout.classes] == [2] and layout.linked == 1
+
+    def enter(self, messages: Messages) -> Any:
+        return (messages[0][1] - messages[0][0],)
+
+    def leave(self, x: Any) -> Messages:
+        return (materialise(x[0] * jnp.array([[-0.5], [0.5]], x[0].dtype)),)
+
+    def residual(self, x: Any, updated: Any) -> jax.Array:
+        return largest_magnitude(updated[0] - x[0])
+
+    def summary(self, x: Any) -> Any:
+        return jax.nn.sigmoid(self._belief_odds(x[0]))
+
+    def _belief_odds(self, messages: jax.Array) -> jax.Array:
+        wiring = self.potentials.layout.classes[0].wiring
+        return materialise(self.unary_odds + wiring.collect(messages, 0))
+
+    def update(self, x: Any) -> Any:
+        layout = self.potentials.layout
+        alpha = _flat(self.potentials.row_alpha[0])
+        cavity = layout.classes[0].wiring.spread(self._belief_odds(x[0]), 0) - times(alpha, x[0])
+        # One number holds both masses: the likelier state has 1, and the sign says which it is.
+        sign = jnp.where(cavity > 0, 1, -1).astype(cavity.dtype)
+        lesser = materialise(sign * exp(-sign * cavity))
+
+        def masses(start: int, size: int) -> jax.Array:
+            z = lesser[start : start + size]
+            return jnp.stack([jnp.where(z > 0, z, 1), jnp.where(z > 0, 1, -z)])
+
+        ratios = []
+        for block, table, weights in zip(layout.blocks, self.potentials.tables, self.weights, strict=True):
+            slots = [masses(slot.start, block.size) for slot in block.slots]
+            for slot, weight in enumerate(weights):
+                inputs = others(slots, slot)
+                low, high = dense.sum_product(weight, inputs, layout.rows)
+                if (own := _flat(table.alpha)) is not None:
+                    near = self._is_near_zero(own)
+                    mass = dense.total_mass(inputs, layout.rows)[0]
+                    low, high = jnp.where(near, mass + own * low, low), jnp.where(near, high - low, high)
+                ratios.append(divide(high, low))
+        return (self._power_log(materialise(jnp.concatenate(ratios)), alpha),)
+
+
+def _flat(alpha: Alpha) -> Alpha:
+    return alpha if alpha is None or alpha.ndim == 0 else alpha[0]

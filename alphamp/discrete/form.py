@@ -1,0 +1,110 @@
+"""What the arithmetic forms of the message update have in common.
+
+With log beliefs b, the cavity of a factor's slot j is c_j = b_j - alpha m_j, and the update is
+
+    U_i = (1 / alpha) log sum over the other slots of exp(alpha theta + sum_j c_j).
+
+Messages are one `Rows` array for each state class, and are defined up to a constant a row.
+"""
+
+import abc
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from alphamp.discrete.potentials import Potentials, all_of, times
+from alphamp.numerics.elementary import exp
+from alphamp.numerics.primitives import materialise
+from alphamp.numerics.reductions import logsumexp, power_mean
+from alphamp.numerics.sentinels import DEAD, is_dead
+from alphamp.solvers.problem import Policy, Problem, largest_magnitude
+
+Messages = tuple[jax.Array, ...]
+
+
+class FirstMessage(NamedTuple):
+    """A block's update for its first slot, with the constant that log Z needs."""
+
+    value: jax.Array
+    shift: jax.Array  # what was taken from each table, tempered
+    # Whether it was computed from cavities scaled to mass one, for all factors or for each.
+    is_normalised: Any
+
+
+def others(slots: Sequence[jax.Array], slot: int) -> list[jax.Array]:
+    return [x for j, x in enumerate(slots) if j != slot]
+
+
+class Form(Problem):
+    potentials: Potentials
+
+    @abc.abstractmethod
+    def first_messages(self, cavities: Sequence[jax.Array]) -> list[FirstMessage]: ...
+
+    def enter(self, messages: Messages) -> Any:
+        """The solver's state for these messages."""
+        return messages
+
+    def leave(self, x: Any) -> Messages:
+        return x
+
+    def policy(self) -> Policy:
+        potentials = self.potentials
+        steps = jnp.where(potentials.is_bp, potentials.layout.forest_steps, 0)
+        damping = jnp.where(steps > 0, 0, 0.5).astype(potentials.rounding.dtype)
+        return Policy(damping, potentials.rounding, steps)
+
+    def residual(self, x: Any, updated: Any) -> jax.Array:
+        return self.widest_change([new - old for old, new in zip(x, updated, strict=True)])
+
+    def widest_change(self, changes: Sequence[jax.Array]) -> jax.Array:
+        """The largest range within a row, which ignores a message's constant."""
+        rows = self.potentials.layout.rows
+        return largest_magnitude([rows.max(change) + rows.max(-change) for change in changes])
+
+    def summary(self, x: Any) -> Any:
+        return [exp(log_q) for log_q in self.normalised_beliefs(self.leave(x))[0]]
+
+    def normalised_beliefs(self, messages: Messages) -> tuple[list[jax.Array], list[jax.Array]]:
+        """For each class, the log marginals and the log of each variable's normaliser."""
+        rows = self.potentials.layout.rows
+        marginals, normalisers = [], []
+        for belief in self.potentials.beliefs(messages):
+            # Two steps, so that large beliefs do not cost the marginals their last digits.
+            top = materialise(jax.lax.stop_gradient(rows.max(belief)))
+            rest = materialise(logsumexp(belief - top, rows.state_axis))
+            marginals.append(materialise(jnp.where(is_dead(belief), DEAD, belief - top - rest)))
+            normalisers.append(top + rest)
+        return marginals, normalisers
+
+    def cavities(self, beliefs: Sequence[jax.Array], messages: Messages) -> list[jax.Array]:
+        """A dead state stays dead, even where this very message killed it."""
+        potentials = self.potentials
+        rows = zip(potentials.at_rows(beliefs), potentials.row_alpha, messages, strict=True)
+        return [jnp.where(is_dead(b), DEAD, b - times(alpha, m)) for b, alpha, m in rows]
+
+    def log_z(self, messages: Messages) -> tuple[jax.Array, jax.Array]:
+        """The estimate of log Z, and whether a variable or factor is left with no state.
+
+        A factor's term is the power mean of theta - sum_j m_j under the marginals. Summing out all
+        slots but the first is a message update, so what remains is one power mean a message.
+        """
+        potentials, layout = self.potentials, self.potentials.layout
+        marginals, normalisers = self.normalised_beliefs(messages)
+        firsts = self.first_messages(self.cavities(marginals, messages))
+        exponents, total = [], potentials.constant
+        for block, first in zip(layout.blocks, firsts, strict=True):
+            head, *tail = layout.slots_of(block, messages)
+            exponents.append([first.value - head, *(jnp.where(first.is_normalised, -m, 0) for m in tail)])
+            total += first.shift.sum() * (block.size // first.shift.size)
+        terms = list(normalisers)
+        joined = layout.join_slots(exponents)
+        for x, log_q, alpha in zip(joined, potentials.at_rows(marginals), potentials.row_alpha, strict=True):
+            log_q = materialise(log_q)
+            x = materialise(jnp.where(is_dead(log_q), 0, x))
+            axis = layout.rows.state_axis
+            terms.append(logsumexp(log_q + x, axis) if alpha is None else power_mean(x, log_q, alpha, axis))
+        alive = all_of([~jnp.any(is_dead(term)) for term in terms])
+        return total + sum(term.sum() for term in terms), ~alive

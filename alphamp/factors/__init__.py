@@ -1,0 +1,1 @@
+"""Factor kinds: their parameters, and how they contract with incoming cavities."""

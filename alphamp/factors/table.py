@@ -1,0 +1,34 @@
+"""Factors given as dense tables."""
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from alphamp.factors.arrays import FrozenIndices, as_parameter
+
+
+class Table(eqx.Module):
+    """A group of factors of one arity n, each a table of log-potentials.
+
+    Args:
+        scopes: (F, n) flat indices of each factor's variables.
+        log_table: (F, K1, .., Kn), or (K1, .., Kn) for one table that all the factors share.
+            -inf forbids a configuration. Entries beyond a variable's state count are ignored.
+    """
+
+    log_table: jax.Array
+    indices: FrozenIndices = eqx.field(static=True)
+
+    def __init__(self, scopes: ArrayLike | FrozenIndices, log_table: ArrayLike) -> None:
+        frozen = isinstance(scopes, FrozenIndices)
+        self.indices = scopes if frozen else FrozenIndices(scopes, "scopes")
+        self.log_table = as_parameter(log_table, "log_table")
+
+    @property
+    def scopes(self) -> np.ndarray:
+        return self.indices.array
+
+    def replace(self, *, log_table: ArrayLike) -> "Table":
+        """The same scopes with other potentials."""
+        return Table(self.indices, log_table)

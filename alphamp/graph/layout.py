@@ -1,0 +1,93 @@
+"""The compiled form of a graph: a few padded shapes, and index arrays that kernels take as data.
+
+Variables fall into *classes* by padded state count, and each class has one message array, with a
+row for each (factor, slot) that points into it. Factors fall into *blocks* of one padded table
+shape, and each slot of a block owns a contiguous run of rows.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from alphamp.graph.wiring import Wiring, take
+from alphamp.numerics.rows import Rows
+
+
+class Slot(NamedTuple):
+    state_class: int
+    start: int
+
+
+class StateClass(eqx.Module):
+    width: int = eqx.field(static=True)
+    members: jax.Array | None  # its variables, in its order; None for all, in the user's order
+    wiring: Wiring
+
+
+class Block(eqx.Module):
+    size: int = eqx.field(static=True)
+    widths: tuple[int, ...] = eqx.field(static=True)
+    slots: tuple[Slot, ...] = eqx.field(static=True)
+    # The group that the block consists of, if it is one whole group in its own order.
+    group: int | None = eqx.field(static=True)
+    # Where each table entry lies in the pool; None if the group's tables serve as they are.
+    # A padded state repeats the last real one, which changes neither range nor support.
+    entries: jax.Array | None
+    factors: jax.Array | None  # each factor's number in the whole graph, unless `group` is set
+
+
+class Layout(eqx.Module):
+    rows: Rows = eqx.field(static=True)
+    classes: tuple[StateClass, ...]
+    blocks: tuple[Block, ...]
+    group_sizes: tuple[int, ...] = eqx.field(static=True)
+    # The groups whose raveled tables, followed by one zero, make the pool.
+    pooled: tuple[int, ...] = eqx.field(static=True)
+    states: jax.Array | None  # None if no state is padding
+    position: jax.Array | None  # of each variable in the joined classes; None for the identity
+    unary_entries: jax.Array | None  # the tables of one-variable factors
+    unary_variables: jax.Array | None
+    constant_entries: jax.Array | None  # the factors without a variable
+    # On a forest, a bound on the steps of undamped belief propagation; 0 if there is a cycle.
+    forest_steps: jax.Array
+
+    def slots_of(self, block: Block, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+        """Cut a block's rows, slot by slot, from one array a class."""
+        return [self.rows.part(arrays[s.state_class], s.start, block.size) for s in block.slots]
+
+    def in_row_order(self, state_class: int) -> Iterator[tuple[int, int]]:
+        """The (block, slot) numbers whose rows make up a class's array."""
+        for number, block in enumerate(self.blocks):
+            for slot, place in enumerate(block.slots):
+                if place.state_class == state_class:
+                    yield number, slot
+
+    def join_slots(self, by_block: Sequence[Sequence[jax.Array]]) -> tuple[jax.Array, ...]:
+        """The inverse of `slots_of`, for all blocks. Classes without a factor come last, and have
+        no message array."""
+        parts = ([by_block[b][s] for b, s in self.in_row_order(c)] for c in range(self.linked))
+        return tuple(self.rows.join(part) for part in parts)
+
+    @property
+    def linked(self) -> int:
+        return len({slot.state_class for block in self.blocks for slot in block.slots})
+
+    def split_variables(self, values: jax.Array, fill: float) -> tuple[jax.Array, ...]:
+        """From a row a variable in the user's order to one array a class."""
+        axis = self.rows.row_axis
+        chosen = (values if c.members is None else take(values, c.members, axis) for c in self.classes)
+        return tuple(self.resized(x, c.width, fill) for x, c in zip(chosen, self.classes, strict=True))
+
+    def join_variables(self, arrays: Sequence[jax.Array], width: int, fill: float) -> jax.Array:
+        """The inverse of `split_variables`."""
+        joined = self.rows.join([self.resized(x, width, fill) for x in arrays])
+        return joined if self.position is None else take(joined, self.position, self.rows.row_axis)
+
+    def resized(self, x: jax.Array, width: int, fill: float) -> jax.Array:
+        """`x` with its states cut or padded to `width`."""
+        edges = [(0, 0, 0), (0, 0, 0)]
+        edges[self.rows.state_axis] = (0, width - x.shape[self.rows.state_axis], 0)
+        return jax.lax.pad(x, jnp.asarray(fill, x.dtype), edges)

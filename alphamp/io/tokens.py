@@ -1,0 +1,73 @@
+"""A text file as a stream of tokens, with errors that give the file and the line."""
+
+import itertools
+import re
+from pathlib import Path
+
+import numpy as np
+
+_COMMENT = re.compile(r"#.*")
+
+
+class FormatError(ValueError):
+    """A file does not hold what its format prescribes."""
+
+
+class Tokens:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        # A stray byte matters only outside comments, and there it fails as a token.
+        self._text = _COMMENT.sub("", path.read_text(encoding="utf-8-sig", errors="replace"))
+        self.items = self._text.split()
+        self.position = 0
+
+    @property
+    def remaining(self) -> int:
+        return len(self.items) - self.position
+
+    def error(self, problem: str, position: int | None = None) -> FormatError:
+        """An error at a token; by default the one just read."""
+        position = self.position - 1 if position is None else position
+        ends = itertools.accumulate(len(line.split()) for line in self._text.rstrip().split("\n"))
+        lines = list(ends)
+        line = min(int(np.searchsorted(lines, position, side="right")) + 1, len(lines))
+        return FormatError(f"{self.path}, line {line}: {problem}")
+
+    def skip(self, count: int, what: str) -> int:
+        """Pass over `count` tokens, and return where they start."""
+        if count > self.remaining:
+            detail = f": it needs {count} values and {self.remaining} are left" if count > 1 else ""
+            raise self.error(f"the file ends early, at {what}{detail}", len(self.items))
+        self.position += count
+        return self.position - count
+
+    def word(self, what: str) -> str:
+        return self.items[self.skip(1, what)]
+
+    def integers(self, count: int, what: str) -> list[int]:
+        """The next `count` tokens as whole numbers, none of them negative."""
+        start = self.skip(count, what)
+        words = self.items[start : self.position]
+        for offset, word in enumerate(words):
+            if not word.isdecimal() or len(word) > 18:
+                problem = f"expected a whole number for {what}, found {word[:40]!r}"
+                raise self.error(problem, start + offset)
+        return [int(word) for word in words]
+
+    def integer(self, what: str) -> int:
+        return self.integers(1, what)[0]
+
+    def floats(self, start: int, stop: int) -> np.ndarray:
+        """A run of tokens as float64, with NaN for any that is not a number."""
+        words = self.items[start:stop]
+        try:
+            return np.array(words, np.float64)
+        except ValueError:
+            return np.array([_float_or_nan(word) for word in words])
+
+
+def _float_or_nan(word: str) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        return np.nan

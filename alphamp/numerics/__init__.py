@@ -1,0 +1,1 @@
+"""Stable special forms, and the array plumbing that makes them fast under XLA."""

@@ -1,0 +1,78 @@
+"""Small JAX primitives that tell XLA and `vmap` how to lay work out."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+
+def define_primitive(name: str, meaning: Callable, shape_rule: Callable, many: bool) -> Primitive:
+    """A primitive that runs and lowers as `meaning`. The caller adds its transformation rules."""
+    primitive = Primitive(name)
+    primitive.multiple_results = many
+    primitive.def_impl(meaning)
+    primitive.def_abstract_eval(shape_rule)
+    mlir.register_lowering(primitive, mlir.lower_fun(meaning, multiple_results=many))
+    return primitive
+
+
+def _end_cpu_fusion(x: jax.Array) -> jax.Array:
+    if jax.__version_info__ >= (0, 11):
+        return lax.optimization_barrier(x)
+    # Older XLA drops barriers before it fuses. It cannot fuse through a scatter, and one that
+    # misses the array leaves the buffer as it is.
+    axes = tuple(range(x.ndim))
+    outside = np.tile(np.array(x.shape, np.int32), (2, 1))
+    numbers = lax.ScatterDimensionNumbers((), axes, axes)
+    return lax.scatter(x, outside, jnp.zeros(2, x.dtype), numbers, mode="drop")
+
+
+def _materialise_batch(args: tuple, axes: tuple) -> tuple[jax.Array, int]:
+    x = jnp.moveaxis(args[0], axes[0], -1)
+    return materialise(x), x.ndim - 1
+
+
+_materialise_p = define_primitive("materialise", lambda x: x, lambda x: x, many=False)
+mlir.register_lowering(_materialise_p, mlir.lower_fun(_end_cpu_fusion, False), platform="cpu")
+ad.deflinear2(_materialise_p, lambda cotangent, _: [materialise(cotangent)])
+batching.primitive_batchers[_materialise_p] = _materialise_batch
+
+
+def materialise(x: jax.Array) -> jax.Array:
+    """The identity, but on a CPU `x` is written to memory once, with any batch axes last.
+
+    Left alone, XLA recomputes a cheap producer inside each gather or broadcast that reads it.
+    """
+    return _materialise_p.bind(x) if x.ndim and x.size else x
+
+
+@jax.custom_batching.custom_vmap
+def for_all_members(flag: jax.Array) -> jax.Array:
+    """Whether `flag` holds throughout every enclosing `vmap`; `cond` on it takes one branch."""
+    return flag
+
+
+@for_all_members.def_vmap
+def _for_all_members_batch(_size: int, _batched: Any, flags: jax.Array) -> tuple[jax.Array, bool]:
+    return for_all_members(jnp.all(flags)), False
+
+
+@jax.custom_jvp
+def stationary(x: jax.Array) -> jax.Array:
+    """Mark `x` as the argument of a function that is stationary in it.
+
+    The first derivative then skips `x`. Unlike `stop_gradient`, higher ones still pass through.
+    """
+    return x
+
+
+stationary.defjvp(lambda primals, tangents: (primals[0], jnp.zeros_like(tangents[0])))
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

@@ -1,0 +1,49 @@
+"""Two-dimensional arrays that hold one vector over states for each of many rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from alphamp.numerics.elementary import larger
+from alphamp.numerics.primitives import materialise
+from alphamp.numerics.reductions import fold
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Which way such arrays lie. Code that goes through this class serves both ways.
+
+    The last axis is the one that vectorises: it should be the rows if the states are few.
+    """
+
+    state_axis: int
+
+    @property
+    def row_axis(self) -> int:
+        return 1 - self.state_axis
+
+    def oriented(self, x: jax.Array) -> jax.Array:
+        """From (..., rows, states) to this orientation, or back."""
+        return x if self.state_axis == 1 else jnp.swapaxes(x, -1, -2)
+
+    def per_row(self, values: jax.Array) -> jax.Array:
+        """A scalar, or one value a row, ready to broadcast over states."""
+        return jnp.expand_dims(values, self.state_axis) if values.ndim else values
+
+    def part(self, x: jax.Array, start: int, count: int) -> jax.Array:
+        return lax.slice_in_dim(x, start, start + count, axis=self.row_axis)
+
+    def join(self, parts: Sequence[jax.Array]) -> jax.Array:
+        return jnp.concatenate(parts, self.row_axis)
+
+    def sum(self, x: jax.Array) -> jax.Array:
+        return fold(lax.add, x, self.state_axis)
+
+    def max(self, x: jax.Array) -> jax.Array:
+        return fold(larger, x, self.state_axis)
+
+    def peak_at_zero(self, x: jax.Array) -> jax.Array:
+        return x - materialise(self.max(x))

@@ -1,0 +1,1 @@
+"""Fixed-point iteration and its gradients. Nothing here knows of graphs."""

@@ -1,0 +1,107 @@
+"""Loops whose state keeps its batch axes last under `vmap`.
+
+JAX moves the batch axis of a loop's state to the front, which turns every gather into scattered
+scalar reads. With the batch last, a gather copies whole rows and all arithmetic vectorises. Here a
+loop is a primitive with that batching rule. Differentiation replaces it by an ordinary `scan`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.interpreters import ad, batching
+
+from alphamp.numerics.primitives import define_primitive
+
+Carry = TypeVar("Carry")
+
+# Longer differentiated runs keep about 2 * sqrt(steps) states and recompute the others.
+_LONGEST_STORED_RUN = 64
+
+
+def repeat(step: Callable[[Carry], Carry], carry: Carry, steps: int) -> Carry:
+    """Apply `step` a fixed number of times. Differentiable in both modes."""
+    return _bind(step, carry, steps) if steps else carry
+
+
+def repeat_while(step: Callable[[Carry], tuple[jax.Array, Carry]], carry: Carry) -> Carry:
+    """Apply `step`, at least once, until it returns a false flag.
+
+    Under `vmap` it runs until every member's flag is false, so `step` must leave a finished member
+    as it is. Not differentiable in reverse mode.
+    """
+    return _bind(lambda flagged: step(flagged[1]), (jnp.array(True), carry), None)[1]
+
+
+def _bind(step: Callable, carry: Any, steps: int | None) -> Any:
+    leaves, tree = jax.tree.flatten(carry)
+    traced = jax.make_jaxpr(lambda *xs: jax.tree.leaves(step(tree.unflatten(xs))))(*leaves)
+    jaxpr = traced.jaxpr
+
+    def body(state: Sequence[jax.Array], constants: Sequence[jax.Array]) -> list[jax.Array]:
+        return jax.core.eval_jaxpr(jaxpr, constants, *state)
+
+    results = _loop_p.bind(*leaves, *traced.consts, body=body, size=len(leaves), steps=steps)
+    return tree.unflatten(results)
+
+
+def _run(*args: jax.Array, body: Callable, size: int, steps: int | None) -> list[jax.Array]:
+    def step(state: list[jax.Array]) -> list[jax.Array]:
+        return list(body(state, args[size:]))
+
+    if steps is None:
+        return lax.while_loop(lambda state: jnp.any(state[0]), step, list(args[:size]))
+    return _scan(step, list(args[:size]), steps)
+
+
+def _scan(step: Callable, state: list[jax.Array], steps: int) -> list[jax.Array]:
+    return lax.scan(lambda x, _: (step(x), None), state, None, steps)[0] if steps else state
+
+
+def _run_checkpointed(*args: jax.Array, body: Callable, size: int, steps: int) -> list[jax.Array]:
+    def recomputed(function: Callable) -> Callable:
+        return jax.checkpoint(function, prevent_cse=False)
+
+    step = recomputed(lambda state: list(body(state, args[size:])))
+    state = list(args[:size])
+    if steps > _LONGEST_STORED_RUN:
+        stretch = math.isqrt(steps)
+        state = _scan(recomputed(lambda x: _scan(step, x, stretch)), state, steps // stretch)
+        steps %= stretch
+    return _scan(step, state, steps)
+
+
+def _jvp(primals: Sequence, tangents: Sequence, **params: Any) -> tuple[list, list]:
+    moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+    run = _run if params["steps"] is None else _run_checkpointed
+
+    def of_moving(*values: jax.Array) -> list[jax.Array]:
+        replaced = dict(zip(moving, values, strict=True))
+        return run(*(replaced.get(i, primal) for i, primal in enumerate(primals)), **params)
+
+    return jax.jvp(of_moving, [primals[i] for i in moving], [tangents[i] for i in moving])
+
+
+def _batch(
+    args: Sequence, axes: Sequence, *, body: Callable, size: int, steps: int | None
+) -> tuple[list, list[int]]:
+    members = next(x.shape[axis] for x, axis in zip(args, axes, strict=True) if axis is not None)
+
+    def batch_last(x: jax.Array, axis: int | None, in_state: bool) -> jax.Array:
+        if axis is not None:
+            return jnp.moveaxis(x, axis, -1)
+        return jnp.broadcast_to(jnp.expand_dims(x, -1), (*x.shape, members)) if in_state else x
+
+    moved = [batch_last(x, axes[i], i < size) for i, x in enumerate(args)]
+    constant_axes = tuple(None if axis is None else -1 for axis in axes[size:])
+    mapped = jax.vmap(body, in_axes=(-1, constant_axes), out_axes=-1)
+    results = _loop_p.bind(*moved, body=mapped, size=size, steps=steps)
+    return results, [x.ndim - 1 for x in results]
+
+
+_loop_p = define_primitive("loop", _run, lambda *avals, size, **_: avals[:size], many=True)
+ad.primitive_jvps[_loop_p] = _jvp
+batching.primitive_batchers[_loop_p] = _batch

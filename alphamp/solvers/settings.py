@@ -1,0 +1,21 @@
+"""Checks shared by the solvers' constructors."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from alphamp.numerics.primitives import is_traced
+
+
+def step_count(name: str, value: Any) -> int:
+    if not hasattr(value, "__index__") or is_traced(value):
+        raise TypeError(f"{name} must be a Python integer, not {value!r}")
+    if not 0 <= value < 2**30:
+        raise ValueError(f"{name} must be at least 0 and below 2**30, not {value}")
+    return operator.index(value)
+
+
+def check_damping(damping: Any) -> None:
+    if np.ndim(damping) or not (is_traced(damping) or 0 <= damping < 1):
+        raise ValueError(f"damping must be one number, at least 0 and below 1, not {damping}")

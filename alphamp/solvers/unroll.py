@@ -1,0 +1,38 @@
+"""A fixed number of damped steps."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+from alphamp.solvers.loops import repeat
+from alphamp.solvers.problem import Problem, Solution, State, damp, default_tolerance
+from alphamp.solvers.settings import check_damping, step_count
+
+
+class Unroll(eqx.Module):
+    """Exactly `steps` parallel updates, `m <- damping * m + (1 - damping) * U(m)`.
+
+    Gradients pass through the steps, and reach `damping` and a warm start too. Not converging is
+    no error; the result's `residual` and `converged` describe the state after the last step.
+    """
+
+    steps: int = eqx.field(static=True)
+    damping: ArrayLike
+
+    def __init__(self, steps: int, damping: ArrayLike = 0.5) -> None:
+        check_damping(damping)
+        self.steps = step_count("steps", steps)
+        self.damping = damping
+
+    def solve(self, problem: Problem, start: State, throw: bool) -> Solution:
+        rounding = problem.policy().rounding
+        damping = jnp.where(self.is_valid(), jnp.asarray(self.damping, rounding.dtype), 0)
+        x = repeat(lambda x: damp(x, problem.update(x), damping), start, self.steps)
+        frozen_problem, frozen = lax.stop_gradient((problem, x))
+        residual = frozen_problem.residual(frozen, frozen_problem.update(frozen))
+        converged = residual <= default_tolerance(rounding.dtype) + rounding
+        return Solution(x, x, jnp.int32(self.steps), residual, converged, jnp.array(False))
+
+    def is_valid(self) -> ArrayLike:
+        return jnp.greater_equal(self.damping, 0) & jnp.less(self.damping, 1)

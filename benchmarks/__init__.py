@@ -1,0 +1,1 @@
+"""Speed and memory of alphamp beside its peers. See docs/benchmarks.md."""
