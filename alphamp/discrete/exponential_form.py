@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from alphamp.discrete.form import FirstMessage, Form, Messages, others
+from alphamp.discrete.form import FirstMessage, Form, Messages
 from alphamp.discrete.potentials import Alpha, Potentials, all_of, is_forbidden, times
 from alphamp.factors import dense
 from alphamp.numerics.elementary import SERIES_REACH, divide, exp, exprel, log, scaled_log1p
@@ -29,7 +29,7 @@ def fits(potentials: Potentials, start: Messages | None) -> jax.Array:
     """
     arity = max((len(block.slots) for block in potentials.layout.blocks), default=0)
     limit = _EXPONENT_BUDGET / max(3, arity)
-    sizes = [times(table.alpha, table.span / 2) for table in potentials.tables]
+    sizes = [times(table.alpha, potentials.widest_span / 2) for table in potentials.tables]
     if start is not None:
         sizes += [times(alpha, m) for alpha, m in zip(potentials.row_alpha, start, strict=True)]
     # At alpha = 0 the weights are the potentials themselves, and their sums must stay precise.
@@ -38,7 +38,7 @@ def fits(potentials: Potentials, start: Messages | None) -> jax.Array:
 
 
 class ExponentialForm(Form):
-    weights: tuple[tuple[jax.Array, ...], ...]  # by block and slot
+    weights: tuple[tuple[jax.Array, ...], ...]  # by block and run
     shifts: tuple[jax.Array, ...]
 
     def __init__(self, potentials: Potentials) -> None:
@@ -52,7 +52,7 @@ class ExponentialForm(Form):
             if table.alpha is not None:
                 near = self._is_near_zero(table.alpha)
                 weight = jnp.where(near, centred * exprel(jnp.where(near, exponent, 0)), weight)
-            weights.append(dense.by_slot(weight, block.widths, potentials.layout.rows))
+            weights.append(dense.arrange(weight, block.widths, block.runs, potentials.layout.rows))
             shifts.append(potentials.tempered(table.top) - table.span / 2)
         self.weights, self.shifts = tuple(weights), tuple(shifts)
 
@@ -67,10 +67,11 @@ class ExponentialForm(Form):
         series = scaled_log1p(jnp.where(near, mean, 0), alpha)
         return jnp.where(near, series, log(jnp.where(near, 1, mean)) * (1 / jnp.where(near, 1, alpha)))
 
-    def _mean_weight(self, block: int, slot: int, masses: Sequence[jax.Array]) -> jax.Array:
+    def _mean_weight(self, number: int, run: int, masses: Sequence[jax.Array]) -> jax.Array:
         layout = self.potentials.layout
-        inputs = others(layout.slots_of(layout.blocks[block], masses), slot)
-        total = dense.sum_product(self.weights[block][slot], inputs, layout.rows)
+        block = layout.blocks[number]
+        inputs = dense.inputs_of(block.runs[run], layout.slots_of(block, masses), layout.rows)
+        total = dense.sum_product(self.weights[number][run], inputs, layout.rows)
         return divide(total, dense.total_mass(inputs, layout.rows))
 
     def update(self, x: Any) -> Any:
@@ -78,9 +79,9 @@ class ExponentialForm(Form):
         peaked = [materialise(layout.rows.peak_at_zero(b)) for b in potentials.beliefs(x)]
         rows = zip(potentials.at_rows(peaked), potentials.row_alpha, x, strict=True)
         masses = [materialise(exp(b - times(alpha, m))) for b, alpha, m in rows]
-        means = layout.join_slots(
+        means = layout.join_runs(
             [
-                [self._mean_weight(number, slot, masses) for slot in range(len(block.slots))]
+                [self._mean_weight(number, run, masses) for run in range(len(block.runs))]
                 for number, block in enumerate(layout.blocks)
             ]
         )
@@ -90,7 +91,7 @@ class ExponentialForm(Form):
         masses = [materialise(exp(cavity)) for cavity in cavities]
         return [
             FirstMessage(
-                self._power_log(materialise(self._mean_weight(number, 0, masses)), table.alpha),
+                self._power_log(materialise(self._mean_weight(number, 0, masses)), table.run_alphas[0]),
                 self.shifts[number],
                 True,
             )
@@ -136,22 +137,22 @@ class OddsForm(ExponentialForm):
         sign = jnp.where(cavity > 0, 1, -1).astype(cavity.dtype)
         lesser = materialise(sign * exp(-sign * cavity))
 
-        def masses(start: int, size: int) -> jax.Array:
-            z = lesser[start : start + size]
-            return jnp.stack([jnp.where(z > 0, z, 1), jnp.where(z > 0, 1, -z)])
-
         ratios = []
         for block, table, weights in zip(layout.blocks, self.potentials.tables, self.weights, strict=True):
-            slots = [masses(slot.start, block.size) for slot in block.slots]
-            for slot, weight in enumerate(weights):
-                inputs = others(slots, slot)
+            slots = layout.slots_of(block, [lesser[None]])
+            for run, weight, run_alpha in zip(block.runs, weights, table.run_alphas, strict=True):
+                inputs = list(map(_both_masses, dense.inputs_of(run, slots, layout.rows)))
                 low, high = dense.sum_product(weight, inputs, layout.rows)
-                if (own := _flat(table.alpha)) is not None:
+                if (own := _flat(run_alpha)) is not None:
                     near = self._is_near_zero(own)
                     mass = dense.total_mass(inputs, layout.rows)[0]
                     low, high = jnp.where(near, mass + own * low, low), jnp.where(near, high - low, high)
                 ratios.append(divide(high, low))
         return (self._power_log(materialise(jnp.concatenate(ratios)), alpha),)
+
+
+def _both_masses(lesser: jax.Array) -> jax.Array:
+    return jnp.concatenate([jnp.where(lesser > 0, lesser, 1), jnp.where(lesser > 0, 1, -lesser)])
 
 
 def _flat(alpha: Alpha) -> Alpha:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from alphamp.discrete.potentials import Potentials, all_of, times
+from alphamp.discrete.potentials import Potentials, times
 from alphamp.numerics.elementary import exp
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.reductions import logsumexp, power_mean
@@ -25,16 +25,12 @@ Messages = tuple[jax.Array, ...]
 
 
 class FirstMessage(NamedTuple):
-    """A block's update for its first slot, with the constant that log Z needs."""
+    """A block's update for its first run of slots, with the constant that log Z needs."""
 
     value: jax.Array
     shift: jax.Array  # what was taken from each table, tempered
     # Whether it was computed from cavities scaled to mass one, for all factors or for each.
     is_normalised: Any
-
-
-def others(slots: Sequence[jax.Array], slot: int) -> list[jax.Array]:
-    return [x for j, x in enumerate(slots) if j != slot]
 
 
 class Form(Problem):
@@ -94,17 +90,20 @@ class Form(Problem):
         potentials, layout = self.potentials, self.potentials.layout
         marginals, normalisers = self.normalised_beliefs(messages)
         firsts = self.first_messages(self.cavities(marginals, messages))
-        exponents, total = [], potentials.constant
+        exponents, shifts = [], [potentials.constants]
         for block, first in zip(layout.blocks, firsts, strict=True):
             head, *tail = layout.slots_of(block, messages)
-            exponents.append([first.value - head, *(jnp.where(first.is_normalised, -m, 0) for m in tail)])
-            total += first.shift.sum() * (block.size // first.shift.size)
+            value = layout.rows.part(first.value, 0, block.size)
+            by_slot = [value - head, *(jnp.where(first.is_normalised, -m, 0) for m in tail)]
+            exponents.append([layout.rows.join([by_slot[slot] for slot in run]) for run in block.runs])
+            shifts.append(first.shift * (block.size // first.shift.size))
         terms = list(normalisers)
-        joined = layout.join_slots(exponents)
+        joined = layout.join_runs(exponents)
         for x, log_q, alpha in zip(joined, potentials.at_rows(marginals), potentials.row_alpha, strict=True):
             log_q = materialise(log_q)
             x = materialise(jnp.where(is_dead(log_q), 0, x))
             axis = layout.rows.state_axis
             terms.append(logsumexp(log_q + x, axis) if alpha is None else power_mean(x, log_q, alpha, axis))
-        alive = all_of([~jnp.any(is_dead(term)) for term in terms])
-        return total + sum(term.sum() for term in terms), ~alive
+        # One sum serves both answers: a dead term outweighs all the others.
+        total = jnp.concatenate([x.ravel() for x in terms + shifts]).sum()
+        return total, is_dead(total)

@@ -1,16 +1,16 @@
 """The careful update, wholly in logs: for hard zeros, and for potentials too wide to exponentiate."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from alphamp.discrete.form import FirstMessage, Form, Messages, others
-from alphamp.discrete.potentials import BlockTables, Potentials, below_top
+from alphamp.discrete.form import FirstMessage, Form, Messages
+from alphamp.discrete.potentials import BlockTables, Potentials, at_message_rows, below_top, repeat_rows
 from alphamp.factors import dense
-from alphamp.numerics.elementary import SERIES_REACH, exp, larger, scaled_expm1, scaled_log1p
+from alphamp.numerics.elementary import SERIES_REACH, divide, exp, larger, scaled_expm1, scaled_log1p, smaller
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.reductions import logsumexp
 from alphamp.numerics.sentinels import DEAD, DEAD_BELOW, LOWEST, is_dead
@@ -29,13 +29,13 @@ def message_floor(potentials: Potentials) -> jax.Array:
     return larger(-4 * potentials.total_span - 1000, LOWEST)
 
 
-def _may_use_series(table: BlockTables, alpha: jax.Array) -> jax.Array:
+def _may_use_series(table: BlockTables, alpha: Any) -> jax.Array:
     """Whether dividing a log by alpha would lose digits that the series can keep."""
     return (jnp.abs(alpha) < 0.25) & (-alpha * table.span < 60)
 
 
 class LogForm(Form):
-    exponents: tuple[tuple[jax.Array, ...], ...]  # alpha * theta, by block and slot
+    exponents: tuple[tuple[jax.Array, ...], ...]  # alpha * theta, by block and run
     series_weights: tuple[tuple[jax.Array, ...], ...]  # expm1(alpha * theta) / alpha
     floor: jax.Array
 
@@ -52,53 +52,64 @@ class LogForm(Form):
                 usable = jnp.where(_may_use_series(table, alpha), finite, 0)
                 at_zero = jnp.where(positive, -1 / jnp.where(positive, alpha, 1), 0)
                 weight = jnp.where(dead, at_zero, scaled_expm1(usable, alpha))
-                series_weights.append(dense.by_slot(weight, block.widths, rows))
+                series_weights.append(dense.arrange(weight, block.widths, block.runs, rows))
                 theta = jnp.where(dead, jnp.where(positive, DEAD, _VETO), alpha * finite)
-            exponents.append(dense.by_slot(theta, block.widths, rows))
+            exponents.append(dense.arrange(theta, block.widths, block.runs, rows))
         self.exponents, self.series_weights = tuple(exponents), tuple(series_weights)
 
-    def _block_updates(self, block: int, cavities: Sequence[jax.Array], slots: int) -> list[jax.Array]:
-        """The updates of a block's first `slots` slots."""
-        layout, table = self.potentials.layout, self.potentials.tables[block]
-        rows, alpha = layout.rows, table.alpha
-        inputs = layout.slots_of(layout.blocks[block], cavities)
-        exponents = self.exponents[block][:slots]
-        if alpha is None:
-            return [dense.log_sum_product(w, others(inputs, j), rows) for j, w in enumerate(exponents)]
+    def _scaled(self, cavities: Sequence[jax.Array]) -> list[jax.Array]:
+        """The cavities, scaled to mass one where the series may need that.
 
-        # Only the series needs cavities of mass one. Above alpha = 1 a state that is all but
-        # impossible can dominate its cavity, and normalising would cost the others their digits.
-        eligible = _may_use_series(table, alpha)
-        scaled = [
-            materialise(jnp.where(eligible & ~is_dead(c), c - materialise(logsumexp(c, rows.state_axis)), c))
-            for c in inputs
-        ]
-        masses = [materialise(jnp.where(eligible & ~is_dead(c), exp(jnp.where(eligible, c, 0)), 0)) for c in scaled]
-        updates = []
-        for slot, weights in enumerate(exponents):
-            total = materialise(dense.log_sum_product(weights, others(scaled, slot), rows))
-            mean = dense.sum_product(self.series_weights[block][slot], others(masses, slot), rows)
+        Elsewhere it would do harm: above alpha = 1 a state that is all but impossible can dominate
+        its cavity, and the others would lose their digits.
+        """
+        layout, tables = self.potentials.layout, self.potentials.tables
+        if not self.series_weights:
+            return list(map(materialise, cavities))
+        eligible = at_message_rows(layout, [_may_use_series(t, t.alpha) for t in tables])
+        scaled = []
+        for cavity, flags in zip(map(materialise, cavities), eligible, strict=True):
+            mass = materialise(logsumexp(cavity, layout.rows.state_axis))
+            scaled.append(materialise(jnp.where(flags & ~is_dead(cavity), cavity - mass, cavity)))
+        return scaled
+
+    def _block_updates(self, number: int, cavities: Sequence[jax.Array]) -> Iterator[jax.Array]:
+        """A block's updates, run by run."""
+        layout, table = self.potentials.layout, self.potentials.tables[number]
+        rows, block = layout.rows, layout.blocks[number]
+        slots = layout.slots_of(block, cavities)
+        if table.alpha is None:
+            for run, exponents in zip(block.runs, self.exponents[number], strict=True):
+                yield dense.log_sum_product(exponents, dense.inputs_of(run, slots, rows), rows)
+            return
+
+        eligible = _may_use_series(table, table.alpha)
+        for k, (run, alpha) in enumerate(zip(block.runs, table.run_alphas, strict=True)):
+            may_use = repeat_rows(eligible, len(run), rows)
+            inputs = dense.inputs_of(run, slots, rows)
+            total = materialise(dense.log_sum_product(self.exponents[number][k], inputs, rows))
+            masses = [materialise(exp(smaller(c, 1))) for c in inputs]
+            mean = dense.sum_product(self.series_weights[number][k], masses, rows)
             dead = jnp.abs(total) > -DEAD_BELOW
-            near = eligible & (jnp.abs(total) < SERIES_REACH)
-            plain = jnp.where(dead | near, 0, total) / jnp.where(dead | near, 1, alpha)
+            near = may_use & (jnp.abs(total) < SERIES_REACH)
+            plain = divide(jnp.where(dead | near, 0, total), jnp.where(dead | near, 1, alpha))
             value = jnp.where(near, scaled_log1p(jnp.where(near, mean, 0), alpha), plain)
-            updates.append(jnp.where(dead, DEAD, larger(value, 1e3 * LOWEST)))
-        return updates
+            yield jnp.where(dead, DEAD, larger(value, 1e3 * LOWEST))
 
     def update(self, x: Any) -> Any:
         layout = self.potentials.layout
-        cavities = [materialise(c) for c in self.cavities(self.potentials.beliefs(x), x)]
-        updates = [self._block_updates(n, cavities, len(b.slots)) for n, b in enumerate(layout.blocks)]
+        cavities = self._scaled(self.cavities(self.potentials.beliefs(x), x))
+        updates = [list(self._block_updates(n, cavities)) for n in range(len(layout.blocks))]
         return tuple(
             jnp.where(is_dead(u), DEAD, larger(layout.rows.peak_at_zero(u), self.floor))
-            for u in map(materialise, layout.join_slots(updates))
+            for u in map(materialise, layout.join_runs(updates))
         )
 
     def first_messages(self, cavities: Sequence[jax.Array]) -> list[FirstMessage]:
-        cavities = [materialise(cavity) for cavity in cavities]
+        cavities = self._scaled(cavities)
         return [
             FirstMessage(
-                self._block_updates(number, cavities, 1)[0],
+                next(self._block_updates(number, cavities)),
                 self.potentials.tempered(table.top),
                 table.alpha is not None and _may_use_series(table, table.alpha),
             )

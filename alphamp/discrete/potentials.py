@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -24,6 +25,8 @@ Alphas = Alpha | tuple[jax.Array, ...]
 
 # A penalty this large is a zero to float arithmetic, and says nothing about rounding.
 _LARGEST_TELLING_RANGE = 2000.0
+# In a block with fewer entries, looking for zeros costs less than a branch to skip it.
+_SEARCH_ALWAYS_BELOW = 50_000
 
 
 class BlockTables(eqx.Module):
@@ -33,6 +36,7 @@ class BlockTables(eqx.Module):
     top: jax.Array  # of each row, its largest entry
     span: jax.Array  # of each row, the range of its finite entries over the temperature
     alpha: Alpha  # a scalar, or one a factor, ready to broadcast over `Rows`
+    run_alphas: tuple[Alpha, ...]  # the same for the rows of each run
 
 
 class Potentials(eqx.Module):
@@ -41,7 +45,7 @@ class Potentials(eqx.Module):
     tables: tuple[BlockTables, ...]
     row_alpha: tuple[Alpha, ...]  # for each message array
     temperature: jax.Array | None
-    constant: jax.Array  # what the unaries' shifts and the empty factors add to log Z
+    constants: jax.Array  # what the unaries' shifts and the empty factors add to log Z
     is_valid: jax.Array
     is_hopeless: jax.Array  # one factor or variable alone rules everything out
     has_reachable_zero: jax.Array  # a table has a zero on states that the unaries allow
@@ -97,11 +101,14 @@ def below_top(values: jax.Array, top: jax.Array, temperature: jax.Array | None) 
     return jnp.where(forbidden, DEAD, larger(shifted, LOWEST))
 
 
-def _row_tops(values: jax.Array, rows: Rows) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Each row's maximum (0 if it has none), whether all is valid, and whether a row is all dead."""
-    values = lax.stop_gradient(values)
-    top = materialise(rows.max(smaller(values, jnp.inf)))  # `smaller` turns NaN into +inf
-    return jnp.where(is_forbidden(top), 0, top), jnp.all(top < jnp.inf), jnp.any(is_dead(top))
+def _row_tops(values: jax.Array, rows: Rows) -> jax.Array:
+    """Each row's maximum: `DEAD` if all is forbidden, and +inf if it holds NaN or +inf."""
+    top = rows.max(smaller(lax.stop_gradient(values), jnp.inf))  # `smaller` turns NaN into +inf
+    return materialise(larger(top, DEAD))
+
+
+def _usable(top: jax.Array) -> jax.Array:
+    return jnp.where(is_forbidden(top), 0, top)
 
 
 def prepare(
@@ -112,92 +119,119 @@ def prepare(
     temperature: jax.Array | None,
 ) -> Potentials:
     rows, dtype = layout.rows, jnp.result_type(unary, *tables)
-    valid, hopeless, constants = [], [], []
     alphas = jax.tree.map(lambda alpha: jnp.asarray(alpha, dtype), alphas)
-    valid += [jnp.all(jnp.isfinite(alpha)) for alpha in jax.tree.leaves(alphas)]
+    valid = [jnp.all(jnp.isfinite(alpha)) for alpha in jax.tree.leaves(alphas)]
     alphas = jax.tree.map(lambda alpha: jnp.where(jnp.isfinite(alpha), alpha, 1), alphas)
     if temperature is not None:
         temperature = jnp.asarray(temperature, dtype)
         valid.append(temperature > 0)
         temperature = jnp.where(temperature > 0, temperature, 1)
 
-    def checked_tops(values: jax.Array) -> jax.Array:
-        top, is_valid, is_hopeless = _row_tops(values, rows)
-        valid.append(is_valid)
-        hopeless.append(is_hopeless)
-        return top
-
-    def shifted(values: jax.Array, temperature: jax.Array | None) -> jax.Array:
-        top = checked_tops(values)
-        constants.append(_tempered(top.sum(), temperature))
-        return below_top(values, top, temperature)
-
-    pool = jnp.concatenate([*(tables[n].astype(dtype).ravel() for n in layout.pooled), jnp.zeros(1, dtype)])
-    unary = unary.astype(dtype).reshape(-1, unary.shape[-1])
-    if layout.states is not None:
-        unary = jnp.where(jnp.arange(unary.shape[1]) < layout.states[:, None], unary, DEAD)
-    unary = shifted(materialise(rows.oriented(unary)), temperature)
-    if layout.unary_entries is not None:
-        extra = shifted(rows.oriented(take(pool, layout.unary_entries, 0)), temperature)
-        summed = rows.oriented(unary).at[layout.unary_variables].add(rows.oriented(extra))
-        unary = shifted(rows.oriented(summed), None)
-    if layout.constant_entries is not None:
-        # Each differs from its own shift by zero; the difference is what carries its gradient.
-        rest = shifted(rows.oriented(take(pool, layout.constant_entries, 0)), temperature)
-        constants.append(jnp.where(is_dead(rest), 0, rest).sum())
-    unary = materialise(unary)
+    tables = [table.astype(dtype) for table in tables]
+    pool = jnp.concatenate([*(tables[n].ravel() for n in layout.pooled), jnp.zeros(1, dtype)])
+    unary, constants, tops = _prepare_unary(layout, unary.astype(dtype), pool, temperature)
     by_class = layout.split_variables(unary, DEAD)
 
-    spans = [-fold(smaller, jnp.where(is_dead(unary), 0, lax.stop_gradient(unary)), rows.state_axis)]
-    repeats, blocks, reachable = [1], [], []
+    blocks, zeros = [], []
     for block, alpha in zip(layout.blocks, _block_alphas(layout, alphas), strict=True):
-        if block.entries is None:
-            assert block.group is not None
-            values = tables[block.group].astype(dtype).reshape(-1, math.prod(block.widths))
+        if block.group is not None and block.entries is None:
+            values = rows.oriented(tables[block.group].reshape(-1, math.prod(block.widths)))
+            values = values if rows.state_axis else materialise(values)
         else:
-            values = take(pool, block.entries, 0)
-        values = rows.oriented(values)
-        values = values if rows.state_axis and block.entries is None else materialise(values)
-        top = checked_tops(values)
-        bottom, has_zero = _bottoms(lax.stop_gradient((layout, by_class, values)), block, top)
+            values = materialise(rows.oriented(take(pool, block.entries, 0)))
+        tops.append(_row_tops(values, rows))
+        top = _usable(tops[-1])
+        bottom, has_zero = _bottoms(*lax.stop_gradient((layout, by_class, values)), block, top)
         span = lax.stop_gradient(smaller(_tempered(top - bottom, temperature), -LOWEST))
-        blocks.append(BlockTables(values, top, span, alpha if alpha is None else rows.per_row(alpha)))
-        reachable.append(has_zero)
-        spans.append(span)
-        repeats.append(block.size // span.size)
+        alpha = None if alpha is None else rows.per_row(alpha)
+        by_run = tuple(repeat_rows(alpha, len(run), rows) for run in block.runs)
+        blocks.append(BlockTables(values, top, materialise(span), alpha, by_run))
+        zeros.append(has_zero)
 
-    telling = [jnp.max(jnp.where(s < _LARGEST_TELLING_RANGE, s, 0)) for s in spans]
+    # Every reduction is a kernel to compile, so all the extremes are found in one.
+    unary_span = rows.max(jnp.where(is_dead(unary), 0, -lax.stop_gradient(unary)))
+    table_spans = _joined([table.span for table in blocks], dtype)
+    spans = _joined([unary_span, table_spans], dtype)
+    every_top = _joined(tops, dtype)
+    highest, lowest, has_zero, widest_table, widest, widest_telling = _maxima(
+        every_top,
+        -every_top,
+        _joined(zeros, dtype),
+        table_spans,
+        spans,
+        jnp.where(spans < _LARGEST_TELLING_RANGE, spans, 0),
+    )
     return Potentials(
         layout=layout,
         unary=by_class,
         tables=tuple(blocks),
-        row_alpha=_row_alphas(layout, blocks, alphas),
+        row_alpha=at_message_rows(layout, [table.alpha for table in blocks], uniform=not isinstance(alphas, tuple)),
         temperature=temperature,
-        constant=jnp.sum(jnp.stack(constants)),
-        is_valid=all_of(valid),
-        is_hopeless=jnp.any(jnp.stack(hopeless)),
-        has_reachable_zero=~all_of([~flag for flag in reachable]),
-        widest_span=jnp.max(jnp.stack([jnp.zeros((), dtype), *map(jnp.max, spans[1:])])),
-        total_span=jnp.sum(jnp.stack([n * s.sum() for n, s in zip(repeats, spans, strict=True)])),
-        rounding=8 * jnp.finfo(dtype).eps * jnp.max(jnp.stack(telling)),
+        constants=_joined(constants, dtype),
+        is_valid=all_of([*valid, highest < jnp.inf]),
+        is_hopeless=is_dead(-lowest),
+        has_reachable_zero=has_zero > 0,
+        widest_span=widest_table,
+        total_span=widest * (unary_span.size + sum(block.size for block in layout.blocks)),
+        rounding=8 * jnp.finfo(dtype).eps * widest_telling,
     )
 
 
-def _bottoms(operands: tuple, block: Block, top: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each table's least finite entry, and whether a hard zero lies on allowed states."""
-    layout, unary, values = operands
+def _joined(arrays: Sequence[jax.Array], dtype: jnp.dtype) -> jax.Array:
+    return jnp.concatenate([x.ravel().astype(dtype) for x in arrays] or [jnp.zeros(1, dtype)])
+
+
+def _maxima(*vectors: jax.Array) -> jax.Array:
+    """The maximum of each vector and 0."""
+    length = max(map(len, vectors))
+    return jnp.stack([jnp.pad(x, (0, length - len(x))) for x in vectors]).max(axis=1, initial=0)
+
+
+def _prepare_unary(
+    layout: Layout, unary: jax.Array, pool: jax.Array, temperature: jax.Array | None
+) -> tuple[jax.Array, list[jax.Array], list[jax.Array]]:
+    """The unaries with the small factors folded in, the constants taken out, and the row maxima."""
+    rows, constants, tops = layout.rows, [], []
+
+    def shifted(by_row: jax.Array, temperature: jax.Array | None) -> jax.Array:
+        values = materialise(rows.oriented(by_row))
+        tops.append(_row_tops(values, rows))
+        constants.append(_tempered(_usable(tops[-1]), temperature))
+        return materialise(below_top(values, _usable(tops[-1]), temperature))
+
+    unary = unary.reshape(-1, unary.shape[-1])
+    if layout.states is not None:
+        unary = jnp.where(jnp.arange(unary.shape[1]) < layout.states[:, None], unary, DEAD)
+    unary = shifted(unary, temperature)
+    if layout.unary_entries is not None:
+        extra = shifted(take(pool, layout.unary_entries, 0), temperature)
+        unary = shifted(rows.oriented(unary).at[layout.unary_variables].add(rows.oriented(extra)), None)
+    if layout.constant_entries is not None:
+        # Each differs from its own shift by zero; the difference is what carries its gradient.
+        rest = shifted(take(pool, layout.constant_entries, 0), temperature)
+        constants.append(jnp.where(is_dead(rest), 0, rest))
+    return unary, constants, tops
+
+
+def _bottoms(
+    layout: Layout, unary: Sequence[jax.Array], values: jax.Array, block: Block, top: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Each table's least finite entry, and whether each factor has a zero on allowed states."""
     rows = layout.rows
-    least = fold(smaller, values, rows.state_axis)
 
     def with_zeros() -> tuple[jax.Array, jax.Array]:
         forbidden = is_forbidden(values)
         linked = zip(layout.classes[: layout.linked], unary, strict=False)
         allowed = [~is_dead(c.wiring.spread(u, rows.row_axis)) for c, u in linked]
         reached = forbidden & dense.outer(jnp.logical_and, layout.slots_of(block, allowed), rows)
-        return fold(smaller, jnp.where(forbidden, top, values), rows.state_axis), jnp.any(reached)
+        bottom = fold(smaller, jnp.where(forbidden, top, values), rows.state_axis)
+        return bottom, fold(jnp.logical_or, materialise(reached), rows.state_axis)
 
-    is_finite = for_all_members(~jnp.any(is_forbidden(least)))
-    return lax.cond(is_finite, lambda: (least, jnp.array(False)), with_zeros)
+    if block.size * math.prod(block.widths) < _SEARCH_ALWAYS_BELOW:
+        return with_zeros()
+    least = fold(smaller, values, rows.state_axis)
+    none = rows.per_row(jnp.zeros(block.size, bool))
+    return lax.cond(for_all_members(~jnp.any(is_forbidden(least))), lambda: (least, none), with_zeros)
 
 
 def _block_alphas(layout: Layout, alphas: Alphas) -> list[Alpha]:
@@ -208,13 +242,17 @@ def _block_alphas(layout: Layout, alphas: Alphas) -> list[Alpha]:
     return [by_factor[b.factors] if b.group is None else alphas[b.group] for b in layout.blocks]
 
 
-def _row_alphas(layout: Layout, tables: Sequence[BlockTables], alphas: Alphas) -> tuple[Alpha, ...]:
-    if not isinstance(alphas, tuple):
-        return (alphas,) * layout.linked
-    if len(tables) == 1 and jnp.ndim(tables[0].alpha) == 0:
-        return (tables[0].alpha,) * layout.linked
-    by_block = []
-    for block, table in zip(layout.blocks, tables, strict=True):
-        ones = layout.rows.per_row(jnp.ones(block.size, table.values.dtype))
-        by_block.append([times(table.alpha, ones)] * len(block.slots))
-    return layout.join_slots(by_block)
+def repeat_rows(values: Any, count: int, rows: Rows) -> Any:
+    """One value a factor, repeated for the `count` slots of a run. Scalars stay as they are."""
+    return values if values is None or values.size == 1 else rows.join([values] * count)
+
+
+def at_message_rows(layout: Layout, by_block: Sequence[Any], uniform: bool = False) -> tuple:
+    """From a scalar or a value a factor for each block, to the same for each message array."""
+    if uniform or (len(by_block) == 1 and by_block[0].size == 1):
+        return tuple(by_block[:1]) * layout.linked
+    by_run = []
+    for block, values in zip(layout.blocks, by_block, strict=True):
+        by_factor = layout.rows.per_row(jnp.broadcast_to(values.ravel(), block.size))
+        by_run.append([layout.rows.join([by_factor] * len(run)) for run in block.runs])
+    return layout.join_runs(by_run)

@@ -5,13 +5,14 @@ row for each (factor, slot) that points into it. Factors fall into *blocks* of o
 shape, and each slot of a block owns a contiguous run of rows.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from alphamp.factors.dense import Run
 from alphamp.graph.wiring import Wiring, take
 from alphamp.numerics.rows import Rows
 
@@ -31,6 +32,7 @@ class Block(eqx.Module):
     size: int = eqx.field(static=True)
     widths: tuple[int, ...] = eqx.field(static=True)
     slots: tuple[Slot, ...] = eqx.field(static=True)
+    runs: tuple[Run, ...] = eqx.field(static=True)
     # The group that the block consists of, if it is one whole group in its own order.
     group: int | None = eqx.field(static=True)
     # Where each table entry lies in the pool; None if the group's tables serve as they are.
@@ -58,21 +60,17 @@ class Layout(eqx.Module):
         """Cut a block's rows, slot by slot, from one array a class."""
         return [self.rows.part(arrays[s.state_class], s.start, block.size) for s in block.slots]
 
-    def in_row_order(self, state_class: int) -> Iterator[tuple[int, int]]:
-        """The (block, slot) numbers whose rows make up a class's array."""
-        for number, block in enumerate(self.blocks):
-            for slot, place in enumerate(block.slots):
-                if place.state_class == state_class:
-                    yield number, slot
-
-    def join_slots(self, by_block: Sequence[Sequence[jax.Array]]) -> tuple[jax.Array, ...]:
-        """The inverse of `slots_of`, for all blocks. Classes without a factor come last, and have
-        no message array."""
-        parts = ([by_block[b][s] for b, s in self.in_row_order(c)] for c in range(self.linked))
-        return tuple(self.rows.join(part) for part in parts)
+    def join_runs(self, by_block: Sequence[Sequence[jax.Array]]) -> tuple[jax.Array, ...]:
+        """One array a class, from an array for each run of each block."""
+        parts: list[list[jax.Array]] = [[] for _ in range(self.linked)]
+        for block, arrays in zip(self.blocks, by_block, strict=True):
+            for run, array in zip(block.runs, arrays, strict=True):
+                parts[block.slots[run[0]].state_class].append(array)
+        return tuple(map(self.rows.join, parts))
 
     @property
     def linked(self) -> int:
+        """The classes that have a message array. Those without a factor come after them."""
         return len({slot.state_class for block in self.blocks for slot in block.slots})
 
     def split_variables(self, values: jax.Array, fill: float) -> tuple[jax.Array, ...]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from alphamp.factors.dense import slot_runs
 from alphamp.graph.layout import Block, Layout, Slot, StateClass
 from alphamp.graph.structure import Group, Structure
 from alphamp.graph.wiring import wire
@@ -221,14 +222,15 @@ class Pool:
 
 def _block(structure: Structure, parts: Sequence[Part], slots: tuple[Slot, ...], pool: Pool) -> Block:
     size, widths = sum(len(part.factors) for part in parts), parts[0].widths
+    runs = slot_runs(widths, shared=len(parts) == 1 and structure.groups[parts[0].group].is_shared)
     if _is_plain(structure, parts):
-        return Block(size, widths, slots, parts[0].group, None, None)
+        return Block(size, widths, slots, runs, parts[0].group, None, None)
     entries: Any = np.concatenate([pool.entries(p, keep_shared=len(parts) == 1) for p in parts])
     if _is_whole_group(structure, parts):
-        return Block(size, widths, slots, parts[0].group, entries, None)
+        return Block(size, widths, slots, runs, parts[0].group, entries, None)
     starts = np.cumsum([0, *(group.size for group in structure.groups)])
     factors: Any = np.concatenate([starts[part.group] + part.factors for part in parts])
-    return Block(size, widths, slots, None, entries, factors.astype(np.int32))
+    return Block(size, widths, slots, runs, None, entries, factors.astype(np.int32))
 
 
 def _classes(

@@ -17,6 +17,11 @@ SERIES_REACH = 0.34
 
 # Minimax fit of 2**r on [-1/2, 1/2]; relative error 1e-7.
 _EXP2 = (1.0, 0.693146978, 0.240222421, 0.0555073375, 0.00967151263, 0.00132647252)
+# Minimax fit of log1p(f) / f for 1 + f within a factor sqrt(2) of one; relative error 3e-8.
+_LOG1P = (
+    *(1.0, -0.499999916, 0.333339502, -0.250017553, 0.199620721),
+    *(-0.165705078, 0.14917973, -0.143075246, 0.0873484861),
+)
 _SQRT_HALF_BITS = 0x3F3504F3
 
 
@@ -85,8 +90,8 @@ def log(x: jax.Array) -> jax.Array:
     bits = lax.bitcast_convert_type(x, jnp.int32)
     exponent = (bits - _SQRT_HALF_BITS) >> 23
     mantissa = lax.bitcast_convert_type(bits - (exponent << 23), jnp.float32)
-    w = (mantissa - 1) / (mantissa + 1)
-    return exponent.astype(x.dtype) * math.log(2) + w * _log_series(w)
+    f = mantissa - 1
+    return exponent.astype(x.dtype) * math.log(2) + f * _polynomial(_LOG1P, f)
 
 
 @log.defjvp

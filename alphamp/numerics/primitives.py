@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -22,14 +22,8 @@ def define_primitive(name: str, meaning: Callable, shape_rule: Callable, many: b
 
 
 def _end_cpu_fusion(x: jax.Array) -> jax.Array:
-    if jax.__version_info__ >= (0, 11):
-        return lax.optimization_barrier(x)
-    # Older XLA drops barriers before it fuses. It cannot fuse through a scatter, and one that
-    # misses the array leaves the buffer as it is.
-    axes = tuple(range(x.ndim))
-    outside = np.tile(np.array(x.shape, np.int32), (2, 1))
-    numbers = lax.ScatterDimensionNumbers((), axes, axes)
-    return lax.scatter(x, outside, jnp.zeros(2, x.dtype), numbers, mode="drop")
+    # XLA fuses through the barrier up to jax 0.10, and through the constraint from 0.12.
+    return lax.optimization_barrier(with_layout_constraint(x, Layout(tuple(range(x.ndim)))))
 
 
 def _materialise_batch(args: tuple, axes: tuple) -> tuple[jax.Array, int]:

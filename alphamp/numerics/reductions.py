@@ -53,7 +53,8 @@ def fold(combine: Combine, x: jax.Array, axis: int) -> jax.Array:
 def logsumexp(x: jax.Array, axis: int) -> jax.Array:
     """log sum exp of finite values, keeping `axis` at length one."""
     top = materialise(lax.stop_gradient(fold(larger, x, axis)))
-    return top + log(fold(lax.add, exp(x - top), axis))
+    shifted = exp(x - top)
+    return top + log(fold(lax.add, materialise(shifted) if x.shape[axis] > 2 else shifted, axis))
 
 
 def power_mean(x: jax.Array, log_weights: jax.Array, alpha: jax.Array, axis: int) -> jax.Array:

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.interpreters import ad, batching
 
-from alphamp.numerics.primitives import define_primitive
+from alphamp.numerics.lanes import map_lanes, with_lanes
+from alphamp.numerics.primitives import define_primitive, materialise
 
 Carry = TypeVar("Carry")
 
@@ -39,18 +40,19 @@ def repeat_while(step: Callable[[Carry], tuple[jax.Array, Carry]], carry: Carry)
 def _bind(step: Callable, carry: Any, steps: int | None) -> Any:
     leaves, tree = jax.tree.flatten(carry)
     traced = jax.make_jaxpr(lambda *xs: jax.tree.leaves(step(tree.unflatten(xs))))(*leaves)
-    jaxpr = traced.jaxpr
+    jaxpr, size = traced.jaxpr, len(leaves)
 
-    def body(state: Sequence[jax.Array], constants: Sequence[jax.Array]) -> list[jax.Array]:
+    def body(*state_and_constants: jax.Array) -> list[jax.Array]:
+        state, constants = state_and_constants[:size], state_and_constants[size:]
         return jax.core.eval_jaxpr(jaxpr, constants, *state)
 
-    results = _loop_p.bind(*leaves, *traced.consts, body=body, size=len(leaves), steps=steps)
+    results = _loop_p.bind(*leaves, *traced.consts, body=body, size=size, steps=steps)
     return tree.unflatten(results)
 
 
 def _run(*args: jax.Array, body: Callable, size: int, steps: int | None) -> list[jax.Array]:
     def step(state: list[jax.Array]) -> list[jax.Array]:
-        return list(body(state, args[size:]))
+        return list(body(*state, *args[size:]))
 
     if steps is None:
         return lax.while_loop(lambda state: jnp.any(state[0]), step, list(args[:size]))
@@ -65,7 +67,7 @@ def _run_checkpointed(*args: jax.Array, body: Callable, size: int, steps: int) -
     def recomputed(function: Callable) -> Callable:
         return jax.checkpoint(function, prevent_cse=False)
 
-    step = recomputed(lambda state: list(body(state, args[size:])))
+    step = recomputed(lambda state: list(body(*state, *args[size:])))
     state = list(args[:size])
     if steps > _LONGEST_STORED_RUN:
         stretch = math.isqrt(steps)
@@ -90,15 +92,17 @@ def _batch(
 ) -> tuple[list, list[int]]:
     members = next(x.shape[axis] for x, axis in zip(args, axes, strict=True) if axis is not None)
 
-    def batch_last(x: jax.Array, axis: int | None, in_state: bool) -> jax.Array:
-        if axis is not None:
-            return jnp.moveaxis(x, axis, -1)
-        return jnp.broadcast_to(jnp.expand_dims(x, -1), (*x.shape, members)) if in_state else x
+    mapped = [i < size or axis is not None for i, axis in enumerate(axes)]
+    moved = [
+        jnp.moveaxis(x, axis, -1) if axis is not None else with_lanes(x, members) if flag else x
+        for x, axis, flag in zip(args, axes, mapped, strict=True)
+    ]
 
-    moved = [batch_last(x, axes[i], i < size) for i, x in enumerate(args)]
-    constant_axes = tuple(None if axis is None else -1 for axis in axes[size:])
-    mapped = jax.vmap(body, in_axes=(-1, constant_axes), out_axes=-1)
-    results = _loop_p.bind(*moved, body=mapped, size=size, steps=steps)
+    def mapped_body(*values: jax.Array) -> list[jax.Array]:
+        return map_lanes(body, list(zip(values, mapped, strict=True)), members)
+
+    moved[size:] = map(materialise, moved[size:])
+    results = _loop_p.bind(*moved, body=mapped_body, size=size, steps=steps)
     return results, [x.ndim - 1 for x in results]
 
 
