@@ -4,11 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from alphamp import learn as learn
     from alphamp.api.inference import infer as infer
+    from alphamp.api.sweeping import sweep as sweep
     from alphamp.discrete.beliefs import Beliefs as Beliefs
     from alphamp.factors.table import Table as Table
     from alphamp.graph.builders import grid_edges as grid_edges
     from alphamp.graph.factor_graph import FactorGraph as FactorGraph
+    from alphamp.graph.stacked import Stack as Stack
+    from alphamp.graph.stacking import stack as stack
     from alphamp.io.files import read as read
     from alphamp.solvers.converge import Converge as Converge
     from alphamp.solvers.status import InferenceError as InferenceError
@@ -23,17 +27,23 @@ _HOMES = {
     "Converge": "solvers.converge",
     "FactorGraph": "graph.factor_graph",
     "InferenceError": "solvers.status",
+    "Stack": "graph.stacked",
     "Status": "solvers.status",
     "Table": "factors.table",
     "Unroll": "solvers.unroll",
     "grid_edges": "graph.builders",
     "infer": "api.inference",
     "read": "io.files",
+    "stack": "graph.stacking",
+    "sweep": "api.sweeping",
 }
-__all__ = list(_HOMES)  # pyright: ignore[reportUnsupportedDunderAll]
+_SUBPACKAGES = ("learn",)
+__all__ = [*_HOMES, *_SUBPACKAGES]  # pyright: ignore[reportUnsupportedDunderAll]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"alphamp.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'alphamp' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"alphamp.{_HOMES[name]}"), name)

@@ -66,7 +66,9 @@ def measure(work: Workload) -> dict[str, float]:
 
 
 def report(workloads: dict[str, Callable[[], Workload]]) -> None:
-    print("| workload | alphamp, ms | ns a message | PGMax, ms | quimb, ms | speed-up | first call, s |")
+    print(
+        "| workload | alphamp, ms | ns a message | PGMax, ms | quimb, ms | speed-up | first call, s |"
+    )
     print("|---|--:|--:|--:|--:|--:|--:|")
     ratios = []
     for name, build in workloads.items():

@@ -5,9 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from alphamp.discrete.engine import Solver
 from alphamp.discrete.potentials import Alphas
 from alphamp.factors.arrays import as_parameter
+from alphamp.graph.model import DiscreteModel
 from alphamp.numerics.primitives import is_traced
+
+
+def check_model_and_solver(verb: str, model: Any, solver: Any) -> None:
+    if not isinstance(model, DiscreteModel):
+        raise TypeError(f"{verb} needs a FactorGraph or a Stack, not {type(model).__name__}")
+    if not isinstance(solver, Solver):
+        raise TypeError(f"solver must be Converge(..) or Unroll(..), not {solver!r}")
 
 
 def _is_literal_one(value: Any) -> bool:
@@ -26,8 +35,9 @@ def _checked_alpha(value: Any, name: str) -> Any:
     return value
 
 
-def parse_alpha(alpha: Any, sizes: Mapping[str, int]) -> Alphas:
-    """`alpha` in the engine's terms, for groups of the given sizes."""
+def parse_alpha(alpha: Any, model: DiscreteModel) -> Alphas:
+    """`alpha` in the engine's terms."""
+    shapes = {name: group.scopes.shape[:-1] for name, group in model.factors.items()}
     if _is_literal_one(alpha):
         return None
     if not isinstance(alpha, Mapping):
@@ -35,22 +45,22 @@ def parse_alpha(alpha: Any, sizes: Mapping[str, int]) -> Alphas:
         if np.ndim(alpha):
             raise ValueError(
                 f"alpha has shape {alpha.shape}. For one alpha a factor, pass a dict by group, "
-                f"such as {{{next(iter(sizes), 'pair')!r}: alpha}}; to try many, use jax.vmap"
+                f"such as {{{next(iter(shapes), 'pair')!r}: alpha}}; to try many, use sweep or jax.vmap"
             )
         return alpha
-    if set(alpha) != set(sizes):
-        missing = [name for name in sizes if name not in alpha]
-        unknown = [name for name in alpha if name not in sizes]
+    if set(alpha) != set(shapes):
+        missing = [name for name in shapes if name not in alpha]
+        unknown = [name for name in alpha if name not in shapes]
         raise ValueError(
             f"an alpha dict must name exactly the graph's groups; missing: {missing}, "
             f"unknown: {unknown}"
         )
-    by_group = tuple(_checked_alpha(alpha[name], f"alpha[{name!r}]") for name in sizes)
-    for (name, size), value in zip(sizes.items(), by_group, strict=True):
-        if np.shape(value) not in ((), (size,)):
+    by_group = tuple(_checked_alpha(alpha[name], f"alpha[{name!r}]") for name in shapes)
+    for (name, shape), value in zip(shapes.items(), by_group, strict=True):
+        if np.shape(value) not in ((), shape):
             raise ValueError(
                 f"alpha[{name!r}] has shape {value.shape}; it must be a scalar or have shape "
-                f"({size},), one value a factor"
+                f"{shape}, one value a factor"
             )
     return by_group
 

@@ -24,7 +24,7 @@ EXPLANATIONS = {
     ),
     Status.NO_SUPPORT: (
         "no state is left: at alpha <= 0 any hard zero within reach rules a state out, or else the "
-        "evidence is impossible. Use alpha > 0, finite penalties, or a feasible start in init"
+        "evidence is impossible. Use alpha > 0, or finite penalties in place of -inf"
     ),
 }
 
@@ -41,7 +41,9 @@ def raise_on_failure(outcome: Outcome) -> Outcome:
     message = EXPLANATIONS[status]
     if status == Status.NOT_CONVERGED:
         steps = np.asarray(outcome.steps)[member]
-        residual: Any = "" if is_traced(outcome.residual) else f", residual {outcome.residual[member]:.3g}"
+        residual: Any = (
+            "" if is_traced(outcome.residual) else f", residual {outcome.residual[member]:.3g}"
+        )
         message = f"after {steps} steps{residual}, {message}"
     raise InferenceError(f"member {member[0]}: {message}" if member else message, status)
 
@@ -53,5 +55,6 @@ def _guarded(outcome: Outcome) -> Outcome:
         marginals=outcome.marginals * one,
         log_marginals=outcome.log_marginals * one,
         log_z=outcome.log_z * one,
+        local_log_z=outcome.local_log_z * one,
         messages=tuple(m * one for m in outcome.messages),
     )

@@ -1,35 +1,40 @@
 """`infer`, the one verb behind every message-passing algorithm."""
 
 from collections.abc import Mapping
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from alphamp.api.arguments import parse_alpha, parse_temperature
+from alphamp.api.arguments import check_model_and_solver, parse_alpha, parse_temperature
 from alphamp.api.failures import raise_on_failure
 from alphamp.discrete import engine
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.form import Messages
-from alphamp.graph.factor_graph import FactorGraph
+from alphamp.discrete.stacks import run_stack
+from alphamp.graph.model import DiscreteModel
+from alphamp.graph.stacked import Stack
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.unroll import Unroll
 
-_DEFAULT_SOLVER = Converge()
+DEFAULT_SOLVER = Converge()
 
 
 def infer(
-    model: FactorGraph,
+    model: DiscreteModel,
     alpha: ArrayLike | Mapping[str, ArrayLike] = 1.0,
     *,
     family: None = None,
     temperature: ArrayLike = 1.0,
-    solver: Converge | Unroll = _DEFAULT_SOLVER,
+    solver: Converge | Unroll = DEFAULT_SOLVER,
     init: Beliefs | None = None,
     throw: bool = True,
 ) -> Beliefs:
     """Approximate the marginals and log Z by minimising local alpha-divergences.
 
     Args:
-        model: the graph.
+        model: a `FactorGraph`, or a `Stack` of them, whose results gain a leading axis.
         alpha: 0 is mean field, 1 is belief propagation, 1 / rho is tree-reweighted BP. A scalar,
             or a dict that gives every group a scalar or one value a factor.
         family: the approximating family. None is the fully factorised one.
@@ -42,28 +47,44 @@ def infer(
         InferenceError: on no convergence or impossible evidence. Traced code raises Equinox's
             run-time error instead, with the same message.
     """
-    if not isinstance(model, FactorGraph):
-        raise TypeError(f"infer needs a FactorGraph, not {type(model).__name__}")
+    check_model_and_solver("infer", model, solver)
     if family is not None:
         raise ValueError(f"unknown family {family!r}; None selects the factorised one")
-    if not isinstance(solver, Converge | Unroll):
-        raise TypeError(f"solver must be Converge(..) or Unroll(..), not {solver!r}")
-    alphas = parse_alpha(alpha, {group.name: group.size for group in model.structure.groups})
-    temperature_ = parse_temperature(temperature)
     start = None if init is None else _warm_start(init, model)
-    outcome = engine.run(
-        model.plan.layout, model.full_unary, model.tables, alphas, temperature_, solver, start, throw
+    outcome, settings = solve(model, alpha, parse_temperature(temperature), solver, start, throw)
+    return Beliefs(*(raise_on_failure(outcome) if throw else outcome), model, *settings)
+
+
+def solve(
+    model: DiscreteModel,
+    alpha: Any,
+    temperature: Any,
+    solver: engine.Solver,
+    start: Messages | None,
+    throw: bool,
+) -> tuple[engine.Outcome, tuple]:
+    """The unchecked outcome, and alpha and temperature as `Beliefs` keeps them.
+
+    `throw` concerns only a backward solve.
+    """
+    settings = (parse_alpha(alpha, model), temperature)
+    if not isinstance(model, Stack):
+        operands = (model.plan.layout, model.full_unary, model.tables)
+        return engine.run(*operands, *settings, solver, start, throw), settings
+    outcome = run_stack(model, *settings, solver, start, throw)
+    return outcome, jax.tree.map(
+        lambda x: x if jnp.ndim(x) else jnp.full(model.batch_shape, x), settings
     )
-    if throw:
-        outcome = raise_on_failure(outcome)
-    return Beliefs(*outcome, model, alphas, temperature_)
 
 
-def _warm_start(init: Beliefs, model: FactorGraph) -> Messages:
+def _warm_start(init: Beliefs, model: DiscreteModel) -> Messages:
     if not isinstance(init, Beliefs):
         raise TypeError(f"init must be the Beliefs of an earlier call, not {type(init).__name__}")
     if init.graph.structure != model.structure:
         raise ValueError("init comes from a graph with other scopes, state counts or table shapes")
-    if init.status.ndim:
-        raise ValueError("init holds a batch of beliefs; map over it with jax.vmap, or pick one")
+    if init.status.shape != model.batch_shape:
+        raise ValueError(
+            f"init holds beliefs in a batch of shape {init.status.shape}, but the model's batch has "
+            f"shape {model.batch_shape}; map over them with jax.vmap"
+        )
     return init.messages

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from alphamp.discrete.factor_beliefs import table_marginals
 from alphamp.discrete.form import Messages
-from alphamp.graph.factor_graph import FactorGraph
+from alphamp.graph.model import DiscreteModel
 from alphamp.solvers.status import Status
 
 
@@ -20,6 +20,8 @@ class Beliefs(eqx.Module):
         marginals: (*shape, K) probabilities; padded and impossible states are exactly 0.
         log_marginals: their logs, which stay accurate where the probabilities underflow.
         log_z: the estimate of the log partition function.
+        local_log_z: (*shape,) terms that sum to `log_z`. Subtracting term by term keeps the digits
+            that a difference of two large totals would lose.
         status: a `Status` value.
         converged: whether the messages are a fixed point, to the tolerance.
         steps: the number of updates applied.
@@ -30,6 +32,7 @@ class Beliefs(eqx.Module):
     marginals: jax.Array
     log_marginals: jax.Array
     log_z: jax.Array
+    local_log_z: jax.Array
     status: jax.Array
     converged: jax.Array
     steps: jax.Array
@@ -37,7 +40,7 @@ class Beliefs(eqx.Module):
     is_exact: jax.Array
     # What a warm start and the factor marginals need.
     messages: Messages
-    graph: FactorGraph
+    graph: DiscreteModel
     alphas: Any
     temperature: Any
 
@@ -57,12 +60,15 @@ class Beliefs(eqx.Module):
                 beliefs.log_marginals,
                 group.scopes,
                 graph.plan.message_rows[number],
-                group.log_table,
+                graph.solver_tables[number],
                 alpha,
                 beliefs.temperature,
                 arity=group.scopes.shape[1],
             )
-            return jnp.where(beliefs.status == Status.OK, marginals, jax.lax.stop_gradient(marginals))
+            marginals = graph.without_padding(number, marginals)
+            return jnp.where(
+                beliefs.status == Status.OK, marginals, jax.lax.stop_gradient(marginals)
+            )
 
         compute: Callable = of_one
         for _ in range(self.status.ndim):

@@ -14,7 +14,7 @@ from alphamp.discrete.log_form import LogForm
 from alphamp.discrete.potentials import Alphas, Potentials, prepare
 from alphamp.graph.layout import Layout
 from alphamp.numerics.primitives import for_all_members, is_traced
-from alphamp.numerics.sentinels import DEAD, dead_to_minus_infinity
+from alphamp.numerics.sentinels import DEAD, dead_to_minus_infinity, is_dead
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.status import Status
 from alphamp.solvers.unroll import Unroll
@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     marginals: jax.Array
     log_marginals: jax.Array
     log_z: jax.Array
+    local_log_z: jax.Array
     status: jax.Array
     converged: jax.Array
     steps: jax.Array
@@ -57,7 +58,9 @@ def _prepare(
     # Inside a user's jit these may be constants, which XLA would fold in its slow interpreter.
     layout, unary, tables = lax.optimization_barrier((layout, unary, tables))
     potentials = prepare(layout, unary, tables, alphas, temperature)
-    return potentials, for_all_members(exponential_form.fits(*lax.stop_gradient((potentials, start))))
+    return potentials, for_all_members(
+        exponential_form.fits(*lax.stop_gradient((potentials, start)))
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("shape", "exponential", "throw"))
@@ -83,7 +86,9 @@ def _solve(
 
 
 def message_shapes(layout: Layout) -> list[tuple[int, ...]]:
-    shapes = [(c.wiring.variable_of_row.shape[-1], c.width) for c in layout.classes[: layout.linked]]
+    shapes = [
+        (c.wiring.variable_of_row.shape[-1], c.width) for c in layout.classes[: layout.linked]
+    ]
     return [shape if layout.rows.state_axis else shape[::-1] for shape in shapes]
 
 
@@ -96,7 +101,8 @@ def _solve_in(
         start = tuple(jnp.zeros(size, dtype) for size in message_shapes(layout))
     solution = solver.solve(form, form.enter(tuple(m.astype(dtype) for m in start)), throw)
     messages = form.leave(solution.x)
-    log_z, is_empty = form.log_z(form.leave(solution.stationary_x))
+    local_log_z = form.local_log_z(form.leave(solution.stationary_x))
+    log_z = local_log_z.sum()
     by_class, _ = form.normalised_beliefs(messages)
     log_marginals = layout.rows.oriented(layout.join_variables(by_class, shape[-1], DEAD))
     log_marginals = log_marginals.reshape(shape)
@@ -104,22 +110,28 @@ def _solve_in(
     invalid = ~(potentials.is_valid & solver.is_valid())
     status = jnp.where(solution.failed, Status.NOT_CONVERGED, Status.OK)
     if isinstance(form, LogForm):  # the other forms cannot kill a state
-        emptied = jnp.where(potentials.has_nonpositive_alpha, Status.NO_SUPPORT, Status.IMPOSSIBLE_EVIDENCE)
-        status = jnp.where(is_empty, emptied, status)
+        emptied = jnp.where(
+            potentials.has_nonpositive_alpha, Status.NO_SUPPORT, Status.IMPOSSIBLE_EVIDENCE
+        )
+        status = jnp.where(is_dead(log_z), emptied, status)
     status = jnp.where(potentials.is_hopeless, Status.IMPOSSIBLE_EVIDENCE, status)
     status = jnp.where(invalid, Status.INVALID_INPUT, status).astype(jnp.int32)
 
     answered = status <= Status.NOT_CONVERGED
 
     def reported(value: jax.Array, otherwise: Any) -> jax.Array:
-        return jnp.where(status == Status.OK, value, jnp.where(answered, lax.stop_gradient(value), otherwise))
+        return jnp.where(
+            status == Status.OK, value, jnp.where(answered, lax.stop_gradient(value), otherwise)
+        )
 
     log_marginals = reported(log_marginals, DEAD)
     converged = solution.converged & answered
+    no_log_z = jnp.where(invalid, jnp.nan, -jnp.inf)
     return Outcome(
         marginals=jnp.exp(log_marginals),
         log_marginals=dead_to_minus_infinity(log_marginals),
-        log_z=reported(log_z, jnp.where(invalid, jnp.nan, -jnp.inf)),
+        log_z=reported(log_z, no_log_z),
+        local_log_z=reported(local_log_z.reshape(shape[:-1]), no_log_z),
         status=status,
         converged=converged,
         steps=solution.steps,

@@ -45,7 +45,9 @@ class ExponentialForm(Form):
         self.potentials = potentials
         weights, shifts = [], []
         for block, table in zip(potentials.layout.blocks, potentials.tables, strict=True):
-            below = potentials.tempered(jnp.where(is_forbidden(table.values), 0, table.values - table.top))
+            below = potentials.tempered(
+                jnp.where(is_forbidden(table.values), 0, table.values - table.top)
+            )
             centred = below + table.span / 2
             exponent = times(table.alpha, centred)
             weight = exp(exponent)
@@ -65,7 +67,9 @@ class ExponentialForm(Form):
             return log(mean)
         near = self._is_near_zero(alpha)
         series = scaled_log1p(jnp.where(near, mean, 0), alpha)
-        return jnp.where(near, series, log(jnp.where(near, 1, mean)) * (1 / jnp.where(near, 1, alpha)))
+        return jnp.where(
+            near, series, log(jnp.where(near, 1, mean)) * (1 / jnp.where(near, 1, alpha))
+        )
 
     def _mean_weight(self, number: int, run: int, masses: Sequence[jax.Array]) -> jax.Array:
         layout = self.potentials.layout
@@ -91,7 +95,9 @@ class ExponentialForm(Form):
         masses = [materialise(exp(cavity)) for cavity in cavities]
         return [
             FirstMessage(
-                self._power_log(materialise(self._mean_weight(number, 0, masses)), table.run_alphas[0]),
+                self._power_log(
+                    materialise(self._mean_weight(number, 0, masses)), table.run_alphas[0]
+                ),
                 self.shifts[number],
                 True,
             )
@@ -138,7 +144,9 @@ class OddsForm(ExponentialForm):
         lesser = materialise(sign * exp(-sign * cavity))
 
         ratios = []
-        for block, table, weights in zip(layout.blocks, self.potentials.tables, self.weights, strict=True):
+        for block, table, weights in zip(
+            layout.blocks, self.potentials.tables, self.weights, strict=True
+        ):
             slots = layout.slots_of(block, [lesser[None]])
             for run, weight, run_alpha in zip(block.runs, weights, table.run_alphas, strict=True):
                 inputs = list(map(_both_masses, dense.inputs_of(run, slots, layout.rows)))
@@ -146,7 +154,10 @@ class OddsForm(ExponentialForm):
                 if (own := _flat(run_alpha)) is not None:
                     near = self._is_near_zero(own)
                     mass = dense.total_mass(inputs, layout.rows)[0]
-                    low, high = jnp.where(near, mass + own * low, low), jnp.where(near, high - low, high)
+                    low, high = (
+                        jnp.where(near, mass + own * low, low),
+                        jnp.where(near, high - low, high),
+                    )
                 ratios.append(divide(high, low))
         return (self._power_log(materialise(jnp.concatenate(ratios)), alpha),)
 

@@ -81,29 +81,32 @@ class Form(Problem):
         rows = zip(potentials.at_rows(beliefs), potentials.row_alpha, messages, strict=True)
         return [jnp.where(is_dead(b), DEAD, b - times(alpha, m)) for b, alpha, m in rows]
 
-    def log_z(self, messages: Messages) -> tuple[jax.Array, jax.Array]:
-        """The estimate of log Z, and whether a variable or factor is left with no state.
+    def local_log_z(self, messages: Messages) -> jax.Array:
+        """The estimate of log Z as one term a variable; a dead term means that no state is left.
 
-        A factor's term is the power mean of theta - sum_j m_j under the marginals. Summing out all
-        slots but the first is a message update, so what remains is one power mean a message.
+        A factor adds the power mean of theta - sum_j m_j under the marginals. Summing out all slots
+        but the first is a message update, so what remains is one power mean a message.
         """
         potentials, layout = self.potentials, self.potentials.layout
-        marginals, normalisers = self.normalised_beliefs(messages)
+        rows = layout.rows
+        marginals, terms = self.normalised_beliefs(messages)
         firsts = self.first_messages(self.cavities(marginals, messages))
-        exponents, shifts = [], [potentials.constants]
+        exponents, shifts = [], []
         for block, first in zip(layout.blocks, firsts, strict=True):
             head, *tail = layout.slots_of(block, messages)
-            value = layout.rows.part(first.value, 0, block.size)
-            by_slot = [value - head, *(jnp.where(first.is_normalised, -m, 0) for m in tail)]
-            exponents.append([layout.rows.join([by_slot[slot] for slot in run]) for run in block.runs])
-            shifts.append(first.shift * (block.size // first.shift.size))
-        terms = list(normalisers)
-        joined = layout.join_runs(exponents)
-        for x, log_q, alpha in zip(joined, potentials.at_rows(marginals), potentials.row_alpha, strict=True):
-            log_q = materialise(log_q)
-            x = materialise(jnp.where(is_dead(log_q), 0, x))
-            axis = layout.rows.state_axis
-            terms.append(logsumexp(log_q + x, axis) if alpha is None else power_mean(x, log_q, alpha, axis))
-        # One sum serves both answers: a dead term outweighs all the others.
-        total = jnp.concatenate([x.ravel() for x in terms + shifts]).sum()
-        return total, is_dead(total)
+            tail = [jnp.where(first.is_normalised, -m, 0) for m in tail]
+            exponents.append([rows.part(first.value, 0, block.size) - head, *tail])
+            zeros = rows.per_row(jnp.zeros(block.size, head.dtype))
+            shifts.append([zeros + first.shift] + [zeros] * len(tail))
+        exponents, shifts = layout.join_slots(exponents), layout.join_slots(shifts)
+        for number, log_q in enumerate(map(materialise, potentials.at_rows(marginals))):
+            x = materialise(jnp.where(is_dead(log_q), 0, exponents[number]))
+            if (alpha := potentials.row_alpha[number]) is None:
+                means = logsumexp(log_q + x, rows.state_axis)
+            else:
+                means = power_mean(x, log_q, alpha, rows.state_axis)
+            # A negative alpha flips the sign of a dead mean, which must not cancel another.
+            means = jnp.where(is_dead(-means), DEAD, means)
+            wiring = layout.classes[number].wiring
+            terms[number] += wiring.collect(materialise(means + shifts[number]), rows.row_axis)
+        return potentials.constants + layout.join_variables(terms, 1, 0).ravel()

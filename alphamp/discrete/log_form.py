@@ -8,9 +8,23 @@ import jax
 import jax.numpy as jnp
 
 from alphamp.discrete.form import FirstMessage, Form, Messages
-from alphamp.discrete.potentials import BlockTables, Potentials, at_message_rows, below_top, repeat_rows
+from alphamp.discrete.potentials import (
+    BlockTables,
+    Potentials,
+    at_message_rows,
+    below_top,
+    repeat_rows,
+)
 from alphamp.factors import dense
-from alphamp.numerics.elementary import SERIES_REACH, divide, exp, larger, scaled_expm1, scaled_log1p, smaller
+from alphamp.numerics.elementary import (
+    SERIES_REACH,
+    divide,
+    exp,
+    larger,
+    scaled_expm1,
+    scaled_log1p,
+    smaller,
+)
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.reductions import logsumexp
 from alphamp.numerics.sentinels import DEAD, DEAD_BELOW, LOWEST, is_dead
@@ -131,4 +145,6 @@ class LogForm(Form):
     def active(self, x: Any) -> Any:
         """Messages to states of probability zero may be running away, and so would their tangents."""
         least = math.log(jnp.finfo(self.floor.dtype).tiny) - 17
-        return tuple(log_q > least for log_q in self.potentials.at_rows(self.normalised_beliefs(x)[0]))
+        return tuple(
+            log_q > least for log_q in self.potentials.at_rows(self.normalised_beliefs(x)[0])
+        )

@@ -45,7 +45,7 @@ class Potentials(eqx.Module):
     tables: tuple[BlockTables, ...]
     row_alpha: tuple[Alpha, ...]  # for each message array
     temperature: jax.Array | None
-    constants: jax.Array  # what the unaries' shifts and the empty factors add to log Z
+    constants: jax.Array  # for each variable, what shifting its unary took from log Z
     is_valid: jax.Array
     is_hopeless: jax.Array  # one factor or variable alone rules everything out
     has_reachable_zero: jax.Array  # a table has a zero on states that the unaries allow
@@ -118,7 +118,7 @@ def prepare(
     alphas: Alphas,
     temperature: jax.Array | None,
 ) -> Potentials:
-    rows, dtype = layout.rows, jnp.result_type(unary, *tables)
+    rows, dtype = layout.rows, jnp.result_type(jnp.float32, unary, *tables)
     alphas = jax.tree.map(lambda alpha: jnp.asarray(alpha, dtype), alphas)
     valid = [jnp.all(jnp.isfinite(alpha)) for alpha in jax.tree.leaves(alphas)]
     alphas = jax.tree.map(lambda alpha: jnp.where(jnp.isfinite(alpha), alpha, 1), alphas)
@@ -165,9 +165,11 @@ def prepare(
         layout=layout,
         unary=by_class,
         tables=tuple(blocks),
-        row_alpha=at_message_rows(layout, [table.alpha for table in blocks], uniform=not isinstance(alphas, tuple)),
+        row_alpha=at_message_rows(
+            layout, [table.alpha for table in blocks], uniform=not isinstance(alphas, tuple)
+        ),
         temperature=temperature,
-        constants=_joined(constants, dtype),
+        constants=constants,
         is_valid=all_of([*valid, highest < jnp.inf]),
         is_hopeless=is_dead(-lowest),
         has_reachable_zero=has_zero > 0,
@@ -189,27 +191,29 @@ def _maxima(*vectors: jax.Array) -> jax.Array:
 
 def _prepare_unary(
     layout: Layout, unary: jax.Array, pool: jax.Array, temperature: jax.Array | None
-) -> tuple[jax.Array, list[jax.Array], list[jax.Array]]:
+) -> tuple[jax.Array, jax.Array, list[jax.Array]]:
     """The unaries with the small factors folded in, the constants taken out, and the row maxima."""
-    rows, constants, tops = layout.rows, [], []
+    rows, tops = layout.rows, []
 
-    def shifted(by_row: jax.Array, temperature: jax.Array | None) -> jax.Array:
+    def shifted(by_row: jax.Array, temperature: jax.Array | None) -> tuple[jax.Array, jax.Array]:
         values = materialise(rows.oriented(by_row))
         tops.append(_row_tops(values, rows))
-        constants.append(_tempered(_usable(tops[-1]), temperature))
-        return materialise(below_top(values, _usable(tops[-1]), temperature))
+        top = _usable(tops[-1])
+        return materialise(below_top(values, top, temperature)), _tempered(top, temperature).ravel()
 
     unary = unary.reshape(-1, unary.shape[-1])
     if layout.states is not None:
         unary = jnp.where(jnp.arange(unary.shape[1]) < layout.states[:, None], unary, DEAD)
-    unary = shifted(unary, temperature)
+    unary, constants = shifted(unary, temperature)
     if layout.unary_entries is not None:
-        extra = shifted(take(pool, layout.unary_entries, 0), temperature)
-        unary = shifted(rows.oriented(unary).at[layout.unary_variables].add(rows.oriented(extra)), None)
+        extra, taken = shifted(take(pool, layout.unary_entries, 0), temperature)
+        summed = rows.oriented(unary).at[layout.unary_variables].add(rows.oriented(extra))
+        unary, taken_again = shifted(summed, None)
+        constants = constants.at[layout.unary_variables].add(taken) + taken_again
     if layout.constant_entries is not None:
         # Each differs from its own shift by zero; the difference is what carries its gradient.
-        rest = shifted(take(pool, layout.constant_entries, 0), temperature)
-        constants.append(jnp.where(is_dead(rest), 0, rest))
+        rest, taken = shifted(take(pool, layout.constant_entries, 0), temperature)
+        constants = constants.at[0].add(taken.sum() + jnp.where(is_dead(rest), 0, rest).sum())
     return unary, constants, tops
 
 
@@ -231,14 +235,18 @@ def _bottoms(
         return with_zeros()
     least = fold(smaller, values, rows.state_axis)
     none = rows.per_row(jnp.zeros(block.size, bool))
-    return lax.cond(for_all_members(~jnp.any(is_forbidden(least))), lambda: (least, none), with_zeros)
+    return lax.cond(
+        for_all_members(~jnp.any(is_forbidden(least))), lambda: (least, none), with_zeros
+    )
 
 
 def _block_alphas(layout: Layout, alphas: Alphas) -> list[Alpha]:
     if not isinstance(alphas, tuple):
         return [alphas] * len(layout.blocks)
     sized = zip(alphas, layout.group_sizes, strict=True)
-    by_factor = jnp.concatenate([jnp.broadcast_to(alpha, size) for alpha, size in sized] or [jnp.ones(0)])
+    by_factor = jnp.concatenate(
+        [jnp.broadcast_to(alpha, size) for alpha, size in sized] or [jnp.ones(0)]
+    )
     return [by_factor[b.factors] if b.group is None else alphas[b.group] for b in layout.blocks]
 
 
@@ -251,8 +259,9 @@ def at_message_rows(layout: Layout, by_block: Sequence[Any], uniform: bool = Fal
     """From a scalar or a value a factor for each block, to the same for each message array."""
     if uniform or (len(by_block) == 1 and by_block[0].size == 1):
         return tuple(by_block[:1]) * layout.linked
-    by_run = []
-    for block, values in zip(layout.blocks, by_block, strict=True):
-        by_factor = layout.rows.per_row(jnp.broadcast_to(values.ravel(), block.size))
-        by_run.append([layout.rows.join([by_factor] * len(run)) for run in block.runs])
-    return layout.join_runs(by_run)
+    return layout.join_slots(
+        [
+            [layout.rows.per_row(jnp.broadcast_to(values.ravel(), block.size))] * len(block.slots)
+            for block, values in zip(layout.blocks, by_block, strict=True)
+        ]
+    )

@@ -55,7 +55,8 @@ def checked_states(name: str, values: Any, counts: Any, lowest: int) -> Any:
         raise ValueError(f"{name} has shape {values.shape}, but the variables have {counts.shape}")
     if not is_traced((values, counts)):
         counts = np.broadcast_to(counts, values.shape)
-        wrong = np.argwhere((values < lowest) | (values >= counts))
+        # A stack's padded variables have no states, and their entries are ignored.
+        wrong = np.argwhere(((values < lowest) | (values >= counts)) & (counts > 0))
         if len(wrong):
             place = tuple(wrong[0].tolist())
             variable = place[0] if len(place) == 1 else place

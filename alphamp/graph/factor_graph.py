@@ -1,24 +1,23 @@
 """The discrete model."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from alphamp.factors.arrays import FrozenIndices, as_parameter
 from alphamp.factors.table import Table
 from alphamp.graph import evidence as observations
+from alphamp.graph.model import DiscreteModel, with_fields
 from alphamp.graph.planning import Plan, plan
 from alphamp.graph.structure import Group, Structure
 from alphamp.graph.validation import check_values, checked
 
 
-class FactorGraph(eqx.Module):
+class FactorGraph(DiscreteModel):
     """A distribution over discrete variables: log p(x) = unaries + factors - log Z.
 
     Args:
@@ -48,16 +47,8 @@ class FactorGraph(eqx.Module):
         check_values(self.structure, self.unary, self.tables)
 
     @property
-    def factors(self) -> dict[str, Table]:
-        return dict(zip(self.group_names, self.groups, strict=True))
-
-    @property
     def group_names(self) -> tuple[str, ...]:
         return tuple(group.name for group in self.structure.groups)
-
-    @property
-    def tables(self) -> tuple[jax.Array, ...]:
-        return tuple(group.log_table for group in self.groups)
 
     @property
     def states(self) -> np.ndarray:
@@ -99,9 +90,13 @@ class FactorGraph(eqx.Module):
         structure = self.structure
         if given:
             structure = _structure(structure.counts, structure.width, merged)
-        check_values(structure, unary, [g.log_table if n in given else None for n, g in merged.items()])
+        check_values(
+            structure, unary, [g.log_table if n in given else None for n, g in merged.items()]
+        )
         new_unary = self.unary if unary is None else unary
-        return with_fields(self, unary=new_unary, groups=tuple(merged.values()), structure=structure)
+        return with_fields(
+            self, unary=new_unary, groups=tuple(merged.values()), structure=structure
+        )
 
     def observe(self, evidence: Mapping[Any, Any] | ArrayLike) -> "FactorGraph":
         """Condition on observations; `log_z` becomes the log mass of the evidence.
@@ -111,7 +106,9 @@ class FactorGraph(eqx.Module):
         """
         if isinstance(evidence, Mapping):
             evidence = observations.as_array(evidence, self.structure)
-        return self.replace(unary=observations.observed_unary(self.full_unary, evidence, self.states))
+        return self.replace(
+            unary=observations.observed_unary(self.full_unary, evidence, self.states)
+        )
 
     @property
     def full_unary(self) -> jax.Array:
@@ -121,25 +118,11 @@ class FactorGraph(eqx.Module):
         dtype = np.result_type(*(table.dtype for table in self.tables)) if self.groups else float
         return as_parameter(np.zeros((*self.shape, self.width), dtype), "unary")
 
-    def log_potential(self, assignment: ArrayLike) -> jax.Array:
-        """The unnormalised log-probability of (..., *shape) assignments."""
-        assignment = observations.checked_states("assignment", assignment, self.states, 0)
-        flat = assignment.reshape(*assignment.shape[: assignment.ndim - len(self.shape)], -1)
-        scopes = [group.scopes for group in self.groups]
-        unary = self.full_unary.reshape(-1, self.width)
-        return _log_potential(flat, self.structure.states, unary, self.tables, scopes)
-
     def __repr__(self) -> str:
-        groups = ", ".join(f"{g.name!r}: {g.size} of arity {g.arity}" for g in self.structure.groups)
+        groups = ", ".join(
+            f"{g.name!r}: {g.size} of arity {g.arity}" for g in self.structure.groups
+        )
         return f"FactorGraph(shape={self.shape}, states<={self.width}, factors={{{groups}}})"
-
-
-def with_fields(module: Any, **fields: Any) -> Any:
-    """A copy of a module with other fields, without running its constructor's checks again."""
-    changed = copy.copy(module)
-    for name, value in fields.items():
-        object.__setattr__(changed, name, value)
-    return changed
 
 
 def _state_counts(unary: jax.Array | None, states: Any) -> tuple[FrozenIndices, int]:
@@ -165,15 +148,3 @@ def _structure(counts: FrozenIndices, width: int, factors: Mapping[str, Table]) 
             raise TypeError(f"group {name!r} must be a Table, not {type(group).__name__}")
     groups = tuple(Group(name, g.indices, g.log_table.shape) for name, g in factors.items())
     return checked(Structure(counts, width, groups))
-
-
-@jax.jit
-def _log_potential(
-    assignment: jax.Array, states: Any, unary: jax.Array, tables: Any, scopes: Any
-) -> jax.Array:
-    total = unary[jnp.arange(len(unary)), assignment].sum(-1)
-    for table, scope in zip(tables, scopes, strict=True):
-        factor = () if table.ndim == scope.shape[1] else (jnp.arange(len(scope)),)
-        values = table[(*factor, *(assignment[..., column] for column in scope.T))]
-        total += jnp.broadcast_to(values, (*total.shape, len(scope))).sum(-1)
-    return jnp.where(((assignment >= 0) & (assignment < states)).all(-1), total, -jnp.inf)

@@ -68,6 +68,13 @@ class Layout(eqx.Module):
                 parts[block.slots[run[0]].state_class].append(array)
         return tuple(map(self.rows.join, parts))
 
+    def join_slots(self, by_block: Sequence[Sequence[jax.Array]]) -> tuple[jax.Array, ...]:
+        """The inverse of `slots_of`, for all blocks."""
+        pairs = zip(self.blocks, by_block, strict=True)
+        return self.join_runs(
+            [[self.rows.join([x[s] for s in run]) for run in b.runs] for b, x in pairs]
+        )
+
     @property
     def linked(self) -> int:
         """The classes that have a message array. Those without a factor come after them."""
@@ -76,8 +83,12 @@ class Layout(eqx.Module):
     def split_variables(self, values: jax.Array, fill: float) -> tuple[jax.Array, ...]:
         """From a row a variable in the user's order to one array a class."""
         axis = self.rows.row_axis
-        chosen = (values if c.members is None else take(values, c.members, axis) for c in self.classes)
-        return tuple(self.resized(x, c.width, fill) for x, c in zip(chosen, self.classes, strict=True))
+        chosen = (
+            values if c.members is None else take(values, c.members, axis) for c in self.classes
+        )
+        return tuple(
+            self.resized(x, c.width, fill) for x, c in zip(chosen, self.classes, strict=True)
+        )
 
     def join_variables(self, arrays: Sequence[jax.Array], width: int, fill: float) -> jax.Array:
         """The inverse of `split_variables`."""

@@ -44,9 +44,13 @@ def plan(structure: Structure) -> Plan:
     linked = sorted({width for parts in blocks for width in parts[0].widths})
     widths = linked + sorted(set(widths) - set(linked))
 
-    pool = Pool(structure, [p.group for parts in blocks if not _is_plain(structure, parts) for p in parts])
+    pool = Pool(
+        structure, [p.group for parts in blocks if not _is_plain(structure, parts) for p in parts]
+    )
     variables_of_rows: list[list[np.ndarray]] = [[np.zeros(0, np.int32)] for _ in widths]
-    class_rows = [sum(p.widths.count(w) * len(p.factors) for b in blocks for p in b) for w in widths]
+    class_rows = [
+        sum(p.widths.count(w) * len(p.factors) for b in blocks for p in b) for w in widths
+    ]
     class_offsets, filled = np.cumsum([0, *class_rows]), [0] * len(widths)
     message_rows = [np.full(group.scopes.shape, -1, np.int32) for group in structure.groups]
     built = []
@@ -109,7 +113,9 @@ def _distinct_rows(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _message_groups(structure: Structure) -> Iterator[tuple[int, Group]]:
-    return ((n, group) for n, group in enumerate(structure.groups) if group.size and group.arity > 1)
+    return (
+        (n, group) for n, group in enumerate(structure.groups) if group.size and group.arity > 1
+    )
 
 
 def _choose_widths(structure: Structure) -> list[int]:
@@ -151,7 +157,9 @@ def _parts(structure: Structure, width_of: np.ndarray) -> Iterator[Part]:
         distinct, which = _distinct_rows(padded)
         for k, row in enumerate(distinct.tolist()):
             slots = sorted((s for s in range(group.arity) if row[s]), key=lambda s: -row[s])
-            yield Part(number, np.flatnonzero(which == k), tuple(slots), tuple(row[s] for s in slots))
+            yield Part(
+                number, np.flatnonzero(which == k), tuple(slots), tuple(row[s] for s in slots)
+            )
 
 
 def _merge(structure: Structure, parts: Sequence[Part]) -> list[list[Part]]:
@@ -216,11 +224,17 @@ class Pool:
             elif group.arity == 1:
                 unary.append(self.entries(Part(number, factors, (0,), (self.structure.width,))))
                 variables.append(group.scopes[:, 0])
-        fields = {"unary_entries": unary, "unary_variables": variables, "constant_entries": constants}
+        fields = {
+            "unary_entries": unary,
+            "unary_variables": variables,
+            "constant_entries": constants,
+        }
         return {name: np.concatenate(found) if found else None for name, found in fields.items()}
 
 
-def _block(structure: Structure, parts: Sequence[Part], slots: tuple[Slot, ...], pool: Pool) -> Block:
+def _block(
+    structure: Structure, parts: Sequence[Part], slots: tuple[Slot, ...], pool: Pool
+) -> Block:
     size, widths = sum(len(part.factors) for part in parts), parts[0].widths
     runs = slot_runs(widths, shared=len(parts) == 1 and structure.groups[parts[0].group].is_shared)
     if _is_plain(structure, parts):

@@ -51,7 +51,9 @@ def _shape_problem(group: Group, structure: Structure) -> str | None:
     needed = tuple(int(structure.states[column].max(initial=1)) for column in group.scopes.T)
     if (group.is_shared or group.table_shape[:1] == (group.size,)) and (
         len(group.table_shape) - group.arity in (0, 1)
-        and all(n <= width <= structure.width for n, width in zip(needed, group.widths, strict=True))
+        and all(
+            n <= width <= structure.width for n, width in zip(needed, group.widths, strict=True)
+        )
     ):
         return None
     return (

@@ -5,8 +5,9 @@ Each is the other's transpose, so gradients use the same gathers and never a sca
 """
 
 import functools
+import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -23,11 +24,16 @@ _BUCKET_OVERHEAD = 3000
 _HIGHEST_UNROLLED_DEGREE = 12
 
 
+class Bucket(NamedTuple):
+    """The rows of a run of variables of like degree."""
+
+    rows: Any  # (degree, variables)
+    real: Any  # false on padding; None if there is none
+
+
 class Wiring(eqx.Module):
-    variable_of_row: jax.Array
-    # For each run of variables, their rows as (degree, variables), padded with the row count.
-    # None where the degrees are not known at compile time.
-    rows_of_variable: tuple[jax.Array, ...] | None
+    variable_of_row: Any
+    buckets: tuple[Bucket, ...] | None  # None where degrees are not known at compile time
     variables: int = eqx.field(static=True)
 
     def spread(self, values: jax.Array, axis: int) -> jax.Array:
@@ -47,18 +53,20 @@ def wire(variable_of_row: np.ndarray, variables: int) -> tuple[Wiring, np.ndarra
     padded_degrees = _bucket_degrees(degree)
     bucket = np.searchsorted(padded_degrees, degree)
     order = np.argsort(bucket, kind="stable")
-    position = np.empty(variables, np.uint32)
+    position = np.empty(variables, np.int32)
     position[order] = np.arange(variables)
 
-    rows = np.append(np.argsort(variable_of_row, kind="stable"), len(variable_of_row))
+    rows = np.argsort(variable_of_row, kind="stable").astype(np.int32)
     first = np.cumsum(degree) - degree
-    tables = []
+    buckets = []
     for number, padded in enumerate(padded_degrees):
         members = np.flatnonzero(bucket == number)
         rank = np.arange(padded)[:, None]
-        tables.append(rows[np.where(rank < degree[members], first[members] + rank, -1)])
-    incoming: Any = tuple(table.astype(np.uint32) for table in tables)
-    return Wiring(position[variable_of_row], incoming, variables), order
+        real = rank < degree[members]
+        buckets.append(
+            Bucket(rows[np.where(real, first[members] + rank, 0)], None if real.all() else real)
+        )
+    return Wiring(position[variable_of_row], tuple(buckets), variables), order
 
 
 def _bucket_degrees(degree: np.ndarray) -> list[int]:
@@ -83,27 +91,32 @@ def take(x: jax.Array, indices: jax.Array, axis: int) -> jax.Array:
     return x.at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _bucket_sum(x: jax.Array, table: jax.Array, axis: int) -> jax.Array:
-    def read(indices: jax.Array) -> jax.Array:
-        real = jnp.expand_dims(indices < x.shape[axis], range(indices.ndim, indices.ndim + after))
-        return jnp.where(real, take(x, jnp.minimum(indices, x.shape[axis] - 1), axis), 0)
+def _bucket_sum(x: jax.Array, bucket: Bucket, axis: int) -> jax.Array:
+    def read(rows: jax.Array, real: jax.Array | None) -> jax.Array:
+        values = take(x, rows, axis)
+        if real is None:
+            return values
+        return jnp.where(jnp.expand_dims(real, range(real.ndim, values.ndim - axis)), values, 0)
 
-    after = x.ndim - axis - 1
-    if len(table) == 0:
-        return jnp.zeros((*x.shape[:axis], table.shape[1], *x.shape[axis + 1 :]), x.dtype)
-    if len(table) <= _HIGHEST_UNROLLED_DEGREE:
-        return combine_all(lax.add, (read(indices) for indices in table))
-    return jnp.squeeze(fold(lax.add, materialise(read(table)), axis), axis)
+    degree, variables = bucket.rows.shape
+    if degree == 0:
+        return jnp.zeros((*x.shape[:axis], variables, *x.shape[axis + 1 :]), x.dtype)
+    if degree <= _HIGHEST_UNROLLED_DEGREE:
+        ranks = (jax.tree.map(operator.itemgetter(rank), bucket) for rank in range(degree))
+        return combine_all(lax.add, (read(*rank) for rank in ranks))
+    return jnp.squeeze(fold(lax.add, materialise(read(*bucket)), axis), axis)
 
 
 def _route(x: jax.Array, *leaves: jax.Array, tree: Any, axis: int, collecting: bool) -> jax.Array:
     wiring: Wiring = tree.unflatten(leaves)
     if not collecting:
         return take(x, wiring.variable_of_row, axis)
-    if wiring.rows_of_variable is None:
-        sums = jax.ops.segment_sum(jnp.moveaxis(x, axis, 0), wiring.variable_of_row, wiring.variables)
+    if wiring.buckets is None:
+        sums = jax.ops.segment_sum(
+            jnp.moveaxis(x, axis, 0), wiring.variable_of_row, wiring.variables
+        )
         return jnp.moveaxis(sums, 0, axis)
-    return jnp.concatenate([_bucket_sum(x, table, axis) for table in wiring.rows_of_variable], axis)
+    return jnp.concatenate([_bucket_sum(x, bucket, axis) for bucket in wiring.buckets], axis)
 
 
 def _route_shape(x: Any, *leaves: Any, tree: Any, axis: int, collecting: bool) -> Any:
@@ -112,7 +125,9 @@ def _route_shape(x: Any, *leaves: Any, tree: Any, axis: int, collecting: bool) -
     return jax.core.ShapedArray((*x.shape[:axis], length, *x.shape[axis + 1 :]), x.dtype)
 
 
-def _route_transpose(cotangent: Any, _x: Any, *leaves: Any, collecting: bool, **params: Any) -> list:
+def _route_transpose(
+    cotangent: Any, _x: Any, *leaves: Any, collecting: bool, **params: Any
+) -> list:
     cotangent = materialise(ad.instantiate_zeros(cotangent))
     moved = _route_p.bind(cotangent, *leaves, collecting=not collecting, **params)
     return [moved, *(None for _ in leaves)]

@@ -88,8 +88,12 @@ def _read_tables(tokens: Tokens, shapes: list[tuple[int, ...]]) -> tuple[np.ndar
         starts.append(tokens.skip(size, f"table {number}") - first)
     # Some writers append notes in whole numbers. A fraction is an entry that fits no table.
     for position in range(tokens.position, min(tokens.position + 1, len(tokens.items))):
-        if not tokens.items[position].isdecimal() and np.isfinite(tokens.floats(position, position + 1)):
-            raise tokens.error(f"{tokens.items[position]!r} is left over after the last table", position)
+        if not tokens.items[position].isdecimal() and np.isfinite(
+            tokens.floats(position, position + 1)
+        ):
+            raise tokens.error(
+                f"{tokens.items[position]!r} is left over after the last table", position
+            )
 
     values = tokens.floats(first, tokens.position)
     with np.errstate(divide="ignore", invalid="ignore"):

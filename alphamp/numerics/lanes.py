@@ -36,10 +36,16 @@ def _evaluate(closed: Any, args: Sequence[Lane], members: int) -> list[Lane]:
     known.update(zip(jaxpr.invars, args, strict=True))
 
     def read(var: Any) -> Lane:
-        return (jnp.asarray(var.val, var.aval.dtype), False) if isinstance(var, Literal) else known[var]
+        return (
+            (jnp.asarray(var.val, var.aval.dtype), False)
+            if isinstance(var, Literal)
+            else known[var]
+        )
 
     for eqn in jaxpr.eqns:
-        known.update(zip(eqn.outvars, _apply(eqn, list(map(read, eqn.invars)), members), strict=True))
+        known.update(
+            zip(eqn.outvars, _apply(eqn, list(map(read, eqn.invars)), members), strict=True)
+        )
     return list(map(read, jaxpr.outvars))
 
 

@@ -1,0 +1,84 @@
+"""Arguments and exit codes. JAX is imported only once a command runs."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from alphamp import __version__
+
+EXIT_NO_ANSWER = 1
+EXIT_BAD_INPUT = 2
+
+
+def _observation(text: str) -> tuple[str, str]:
+    variable, equals, state = (part.strip() for part in text.partition("="))
+    if not (variable and equals and state):
+        raise argparse.ArgumentTypeError(f"expected VARIABLE=STATE, not {text!r}")
+    return variable, state
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="alphamp",
+        description="Approximate inference on graphical models.",
+        epilog="Exit codes: 0 success, 1 no convergence or impossible evidence, 2 bad input.",
+    )
+    parser.add_argument("--version", action="version", version=f"alphamp {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("demo", help="sweep alpha on a built-in model, beside the exact answer")
+
+    infer = commands.add_parser("infer", help="marginals and log Z of a model file")
+    infer.add_argument("model", metavar="MODEL", help="a .uai file")
+    infer.add_argument("--evidence", metavar="FILE", help="a UAI evidence file")
+    infer.add_argument(
+        "--observe",
+        metavar="VARIABLE=STATE",
+        type=_observation,
+        action="append",
+        default=[],
+        help="fix a variable; both count from 0; may be repeated",
+    )
+    infer.add_argument(
+        "--method",
+        choices=("bp", "mf"),
+        help="belief propagation (the default) or mean field",
+    )
+    infer.add_argument(
+        "--alpha", metavar="A", type=float, help="fractional BP: 0 is mean field, 1 is BP"
+    )
+    infer.add_argument(
+        "--task",
+        choices=("mar", "pr"),
+        default="mar",
+        help="marginals and log Z (the default), or log Z alone",
+    )
+    infer.add_argument("--format", choices=("table", "json", "uai"), default="table")
+    infer.add_argument("--max-steps", metavar="N", type=int, help="when to give up")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+
+    from alphamp.cli import demo, inference
+    from alphamp.solvers.status import InferenceError
+
+    try:
+        demo.run() if arguments.command == "demo" else inference.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would flush again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except InferenceError as error:
+        return _fail(str(error), EXIT_NO_ANSWER)
+    except OSError as error:
+        return _fail(f"{error.filename or 'output'}: {error.strerror}", EXIT_BAD_INPUT)
+    except ValueError as error:
+        return _fail(str(error), EXIT_BAD_INPUT)
+    return 0
+
+
+def _fail(message: str, code: int) -> int:
+    print(f"alphamp: {message}", file=sys.stderr)
+    return code

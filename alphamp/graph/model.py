@@ -1,0 +1,91 @@
+"""What a single graph and a stack of graphs have in common."""
+
+import abc
+import copy
+from collections.abc import Hashable, Mapping
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from alphamp.graph.evidence import checked_states
+from alphamp.graph.planning import Plan
+
+
+class DiscreteModel(eqx.Module):
+    groups: eqx.AbstractVar[tuple[Any, ...]]  # each has `scopes` and `log_table`
+    group_names: eqx.AbstractVar[tuple[str, ...]]
+    structure: eqx.AbstractVar[Hashable]
+    states: eqx.AbstractVar[Any]
+    full_unary: eqx.AbstractVar[jax.Array]
+    plan: eqx.AbstractVar[Plan]
+
+    @abc.abstractmethod
+    def replace(
+        self, *, unary: ArrayLike | None = None, factors: Mapping[str, Any] | None = None
+    ) -> Self: ...
+
+    @abc.abstractmethod
+    def observe(self, evidence: Any) -> Self: ...
+
+    @property
+    def factors(self) -> dict[str, Any]:
+        return dict(zip(self.group_names, self.groups, strict=True))
+
+    @property
+    def tables(self) -> tuple[jax.Array, ...]:
+        return tuple(group.log_table for group in self.groups)
+
+    @property
+    def solver_tables(self) -> tuple[jax.Array, ...]:
+        """The tables as the layout expects them."""
+        return self.tables
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return ()
+
+    def without_padding(self, group: int, values: jax.Array) -> jax.Array:
+        """`values`, one entry a factor of the group, with zero for factors that are padding."""
+        return values
+
+    def log_potential(self, assignment: ArrayLike) -> jax.Array:
+        """The unnormalised log-probability of (..., *shape) assignments."""
+        return self.local_log_potential(assignment).sum(self.variable_axes)
+
+    @property
+    def variable_axes(self) -> tuple[int, ...]:
+        return tuple(range(len(self.batch_shape) - self.states.ndim, 0))
+
+    def local_log_potential(self, assignment: ArrayLike) -> jax.Array:
+        """`log_potential` as one term a variable; a factor counts toward its first variable."""
+        return _local_log_potential(self, checked_states("assignment", assignment, self.states, 0))
+
+
+@jax.jit
+def _local_log_potential(model: DiscreteModel, assignment: jax.Array) -> jax.Array:
+    if assignment.ndim > model.states.ndim:
+        return jax.vmap(_local_log_potential, (None, 0))(model, assignment)
+    if model.batch_shape:
+        return jax.vmap(_local_log_potential)(model, assignment)
+    x, states = assignment.ravel(), model.states.ravel()
+    unary = model.full_unary.reshape(len(x), -1)
+    terms = jnp.where((x >= 0) & (x < states), unary[jnp.arange(len(x)), x], -jnp.inf)
+    terms = jnp.where(states > 0, terms, 0).astype(jnp.result_type(unary, *model.tables))
+    for number, (group, table) in enumerate(zip(model.groups, model.tables, strict=True)):
+        count, arity = group.scopes.shape
+        factor = () if table.ndim == arity else (jnp.arange(count),)
+        values = jnp.broadcast_to(table[(*factor, *x[group.scopes.T])], count)
+        first = group.scopes[:, 0] if arity else jnp.zeros(count, int)
+        terms = terms.at[first].add(model.without_padding(number, values))
+    return terms.reshape(assignment.shape)
+
+
+def with_fields(module: Any, **fields: Any) -> Any:
+    """A copy of a module with other fields, without running its constructor's checks again."""
+    changed = copy.copy(module)
+    for name, value in fields.items():
+        object.__setattr__(changed, name, value)
+    return changed

@@ -1,0 +1,168 @@
+"""Padding unlike graphs to one of a few shapes, on the host."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from alphamp.factors.dense import slot_runs
+from alphamp.factors.table import Table
+from alphamp.graph.factor_graph import FactorGraph
+from alphamp.graph.layout import Block, Layout, Slot, StateClass
+from alphamp.graph.planning import Plan, choose_rows, forest_steps
+from alphamp.graph.stacked import Stack, StackedTable
+from alphamp.graph.wiring import Wiring
+from alphamp.numerics.primitives import is_traced
+
+_LEAST_PADDED_COUNT = 16
+MAX_STACK_BYTES = 2**32
+
+
+def stack(graphs: Iterable[FactorGraph], *, max_bytes: int = MAX_STACK_BYTES) -> Stack:
+    """Pad graphs to one shape, so that one compiled program solves them all.
+
+    The numbers of variables and of each group's factors are rounded up to powers of two, and unequal
+    state counts to 2, 3, 4, 6, 8, 12, .., so a stream of batches meets only a few shapes.
+
+    Groups keep their names if one graph has all the names and each name has one arity. Otherwise
+    they are pooled by arity, in each graph's order, as "arity2", "arity3" and so on.
+
+    Raises:
+        ValueError: the padded parameters would take more than `max_bytes`.
+    """
+    graphs = list(graphs)
+    if not graphs or not all(isinstance(graph, FactorGraph) for graph in graphs):
+        raise TypeError("stack needs a sequence of one or more FactorGraphs")
+    width = _padded_width({graph.width for graph in graphs})
+    variables = _padded_count(max(graph.states.size for graph in graphs))
+    members = _members_by_group(graphs)
+    shapes = {name: _padded_scopes_shape(tables) for name, tables in members.items()}
+    dtype = np.result_type(*(leaf.dtype for leaf in jax.tree.leaves(graphs)), np.float32)
+    entries = variables * width + sum(count * width**arity for count, arity in shapes.values())
+    if (needed := len(graphs) * entries * dtype.itemsize) > max_bytes:
+        raise ValueError(
+            f"padding these graphs to {width} states needs {needed / 2**30:.3g} GiB, over max_bytes "
+            f"({max_bytes / 2**30:.3g} GiB); stack fewer graphs, or graphs that are more alike"
+        )
+
+    states = _padded([[g.states.ravel()] for g in graphs], (variables,), np.int32)
+    unaries = [[_on_host(g.full_unary).reshape(-1, g.width)] for g in graphs]
+    unary = _padded(unaries, (variables, width), dtype)
+    groups = tuple(_stacked_group(members[name], shapes[name], width, dtype) for name in members)
+    plan = _plan(states, groups, width, np.array([forest_steps(g.structure) for g in graphs]))
+    return jax.device_put(Stack(unary, groups, states, plan, tuple(members)))
+
+
+def _padded_count(count: int) -> int:
+    return max(_LEAST_PADDED_COUNT, 1 << (count - 1).bit_length())
+
+
+def _padded_width(widths: set[int]) -> int:
+    widest = max(2, *widths)
+    if len(widths) == 1:
+        return widest
+    power = 1 << (widest - 1).bit_length()
+    return power * 3 // 4 if widest <= power * 3 // 4 else power
+
+
+def _members_by_group(graphs: Sequence[FactorGraph]) -> dict[str, list[list[Table]]]:
+    """For each group of the stack, the groups of each graph that go into it."""
+    kinds = dict.fromkeys((g.name, g.arity) for graph in graphs for g in graph.structure.groups)
+    fullest = max(graphs, key=lambda graph: len(graph.groups))
+    if len(kinds) == len(fullest.groups):
+        return {
+            n: [[g.factors[n]] if n in g.group_names else [] for g in graphs]
+            for n in fullest.group_names
+        }
+    return {
+        f"arity{arity}": [[t for t in g.groups if t.scopes.shape[1] == arity] for g in graphs]
+        for arity in sorted({arity for _, arity in kinds})
+    }
+
+
+def _padded_scopes_shape(members: Sequence[Sequence[Table]]) -> tuple[int, int]:
+    most = max(sum(len(table.scopes) for table in tables) for tables in members)
+    return _padded_count(most), next(t.scopes.shape[1] for tables in members for t in tables)
+
+
+def _on_host(array: Any) -> Any:
+    """NumPy pads hundreds of shapes without compiling a program for each."""
+    return array if is_traced(array) else np.asarray(array)
+
+
+def _padded(members: Sequence[Sequence[Any]], shape: tuple[int, ...], dtype: Any) -> Any:
+    """For each member, its arrays one after the other along the first axis, in a zero array."""
+    result: Any = (jnp if is_traced(members) else np).zeros((len(members), *shape), dtype)
+    for member, arrays in enumerate(members):
+        start = 0
+        for array in arrays:
+            place = (member, slice(start, start + len(array)), *map(slice, array.shape[1:]))
+            if isinstance(result, np.ndarray):
+                result[place] = array
+            else:
+                result = result.at[place].set(array)
+            start += len(array)
+    return result
+
+
+def _stacked_group(
+    members: Sequence[Sequence[Table]], shape: tuple[int, int], width: int, dtype: Any
+) -> StackedTable:
+    count, arity = shape
+
+    def each_table(group: Table) -> Any:
+        table = _on_host(group.log_table)
+        full = (len(group.scopes), *table.shape[table.ndim - arity :])
+        return (jnp if is_traced(table) else np).broadcast_to(table, full)
+
+    return StackedTable(
+        _padded([list(map(each_table, own)) for own in members], (count, *[width] * arity), dtype),
+        _padded([[t.scopes for t in own] for own in members], shape, np.int32),
+        _padded([[np.ones(len(t.scopes), bool) for t in own] for own in members], (count,), bool),
+    )
+
+
+def _plan(states: np.ndarray, groups: Sequence[StackedTable], width: int, steps: Any) -> Plan:
+    """One state class, and a block a group. Padded factors join one extra variable of one state."""
+    members, variables = states.shape
+    blocks, message_rows, row_variables = [], [], [np.zeros((members, 0), np.int32)]
+    small: dict[str, list] = {"unary_entries": [], "unary_variables": [], "constant_entries": []}
+    pooled, pool_size, filled = [], 0, 0
+
+    def for_each(array: Any) -> Any:
+        return np.broadcast_to(array.astype(np.int32), (members, *array.shape))
+
+    for number, group in enumerate(groups):
+        _, count, arity = group.scopes.shape
+        scopes = np.where(group.mask[..., None], group.scopes, variables)
+        if arity < 2:
+            entries = pool_size + np.arange(count * width**arity).reshape(count, -1)
+            small["unary_entries" if arity else "constant_entries"].append(for_each(entries))
+            small["unary_variables"] += [scopes[..., 0]] if arity else []
+            pooled.append(number)
+            pool_size += entries.size
+            message_rows.append(for_each(np.full((count, arity), -1)))
+            continue
+        starts, widths = filled + count * np.arange(arity), (width,) * arity
+        slots = tuple(Slot(0, start) for start in starts.tolist())
+        blocks.append(Block(count, widths, slots, slot_runs(widths, False), number, None, None))
+        message_rows.append(for_each(starts + np.arange(count)[:, None]))
+        row_variables.append(scopes.transpose(0, 2, 1).reshape(members, -1))
+        filled += count * arity
+
+    wiring = Wiring(np.concatenate(row_variables, axis=1), None, variables + 1)
+    engine_states: Any = np.maximum(np.pad(states, [(0, 0), (0, 1)]), 1)
+    layout = Layout(
+        rows=choose_rows(width, max((len(block.slots) for block in blocks), default=0)),
+        classes=(StateClass(width, None, wiring),),
+        blocks=tuple(blocks),
+        group_sizes=tuple(group.mask.shape[1] for group in groups),
+        pooled=tuple(pooled),
+        states=engine_states,
+        position=None,
+        forest_steps=steps,
+        **{name: np.concatenate(found, axis=1) if found else None for name, found in small.items()},
+    )
+    return Plan(layout, tuple(message_rows))

@@ -1,0 +1,112 @@
+"""Predicting each factor's alpha from its neighbourhood."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from alphamp.graph.model import DiscreteModel
+from alphamp.learn.constraints import Bounded
+
+_FEATURES = 14
+# Beyond this many nats below its maximum, a potential is as good as a hard zero.
+_DEEPEST = 20.0
+
+
+class AlphaNetwork(eqx.Module):
+    """A small MLP from local features of a factor to its alpha, for graphs of any size.
+
+    The features are the factor's arity and coupling strength, and the least, mean and greatest over
+    its variables of four numbers: degree, field strength, total coupling, and the total coupling of
+    the neighbours. None depends on how variables or states are numbered. Untrained, it gives `start`.
+    """
+
+    mlp: eqx.nn.MLP
+    start: Bounded
+
+    def __init__(
+        self,
+        *,
+        key: jax.Array,
+        low: float = 0.0,
+        high: float = 4.0,
+        start: float = 1.0,
+        width: int = 32,
+        depth: int = 2,
+    ) -> None:
+        mlp = eqx.nn.MLP(_FEATURES, "scalar", width, depth, jax.nn.silu, key=key)
+        self.mlp = eqx.tree_at(lambda m: m.layers[-1], mlp, replace_fn=_zeroed)
+        self.start = Bounded(start, low, high)
+
+    def __call__(self, graph: DiscreteModel) -> dict[str, jax.Array]:
+        """An alpha dict for `infer`."""
+        if graph.batch_shape:
+            return jax.vmap(self)(graph)
+        features = factor_features(graph)
+        return {name: self.start.shifted(jax.vmap(self.mlp)(x)) for name, x in features.items()}
+
+
+def _zeroed(layer: eqx.nn.Linear) -> eqx.nn.Linear:
+    return jax.tree.map(jnp.zeros_like, layer)
+
+
+def _interaction(tables: jax.Array, counts: jax.Array) -> jax.Array:
+    """For (F, K1, .., Kn) tables with (F, n) real states, the root mean square of what is left
+    after removing the terms that involve fewer than two variables, or for n = 1, no variable."""
+    axes = tuple(range(1, tables.ndim))
+    real = jnp.ones(tables.shape, bool)
+    for axis in axes:
+        state = jax.lax.broadcasted_iota(jnp.int32, tables.shape, axis)
+        real &= state < jnp.expand_dims(counts[:, axis - 1], axes)
+
+    def mean(x: jax.Array, over: tuple[int, ...]) -> jax.Array:
+        total = jnp.where(real, x, 0).sum(over, keepdims=True)
+        return total / jnp.maximum(real.sum(over, keepdims=True), 1)
+
+    top = jnp.max(tables, axes, keepdims=True, where=real, initial=-1e30)
+    rest = jnp.maximum(jnp.where(real, tables - top, 0), -_DEEPEST)
+    rest -= mean(rest, axes)
+    if len(axes) > 1:
+        rest -= sum(mean(rest, tuple(a for a in axes if a != axis)) for axis in axes)
+    return jnp.sqrt(mean(rest**2, axes) + 1e-12).ravel()
+
+
+@jax.jit
+def factor_features(graph: DiscreteModel) -> dict[str, jax.Array]:
+    """(F, 14) for each group of one graph, or of one member of a stack."""
+    states = jnp.ravel(graph.states)
+    field = _interaction(graph.full_unary.reshape(len(states), -1), states[:, None])
+    linking, strength, presence = {}, {}, {}
+    for number, (name, group) in enumerate(graph.factors.items()):
+        count, arity = group.scopes.shape
+        if arity > 1:
+            table = group.log_table
+            table = jnp.broadcast_to(table, (count, *table.shape[-arity:]))
+            linking[name] = group.scopes
+            presence[name] = graph.without_padding(number, jnp.ones(count))
+            table = graph.without_padding(number, table)
+            strength[name] = _interaction(table, states[group.scopes]) * presence[name]
+
+    def at_variables(by_factor: dict[str, jax.Array]) -> jax.Array:
+        total = jnp.zeros_like(field)
+        for name, values in by_factor.items():
+            total = total.at[linking[name]].add(values[:, None])
+        return total
+
+    coupling = at_variables(strength)
+    beyond = at_variables(
+        {n: strength[n] * coupling[scopes].mean(1) for n, scopes in linking.items()}
+    )
+    by_variable = jnp.log1p(jnp.stack([at_variables(presence), field, coupling, beyond], axis=1))
+
+    features = {}
+    for name, group in graph.factors.items():
+        count, arity = group.scopes.shape
+        if name not in linking:  # exact whatever its alpha
+            features[name] = jnp.zeros((count, _FEATURES))
+            continue
+        around = by_variable[linking[name]]
+        own = jnp.stack([jnp.full(count, arity - 2), jnp.log1p(strength[name])], axis=1)
+        features[name] = jnp.concatenate(
+            [own, around.min(1), around.mean(1), around.max(1)], axis=1
+        )
+    return features

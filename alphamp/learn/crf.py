@@ -1,0 +1,104 @@
+"""A conditional random field as an Equinox layer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+from jax.typing import ArrayLike
+
+from alphamp.api.inference import infer
+from alphamp.discrete.beliefs import Beliefs
+from alphamp.discrete.engine import Solver
+from alphamp.factors.arrays import as_parameter
+from alphamp.graph.factor_graph import FactorGraph
+from alphamp.graph.model import DiscreteModel
+from alphamp.learn.alpha_network import AlphaNetwork
+from alphamp.learn.constraints import Bounded
+from alphamp.learn.losses import partial_nll, surrogate_nll
+from alphamp.solvers.converge import Converge
+
+
+class CRF(eqx.Module):
+    """Inference with learned factors, on unary scores that another model supplies.
+
+    Args:
+        graph: the structure and the starting tables. Its `unary`, if any, is a learned bias.
+        alpha: a Python number stays fixed. A JAX array, a `Bounded`, a dict of these by group, or
+            an `AlphaNetwork` is trained with the tables.
+        temperature: a number, an array or a `Bounded`, in the same way.
+        solver: as for `infer`; its settings are not trained.
+
+    Each method takes one example; use `jax.vmap` for a batch. Each also takes `graph=`, another
+    graph or stack with the same group names, to which the layer's shared tables are applied.
+    """
+
+    graph: FactorGraph
+    alpha: Any
+    temperature: Any
+    solver: Solver
+
+    def __init__(
+        self,
+        graph: FactorGraph,
+        alpha: Any = 1.0,
+        *,
+        temperature: ArrayLike | Bounded = 1.0,
+        solver: Solver | None = None,
+    ) -> None:
+        if not isinstance(graph, FactorGraph):
+            raise TypeError(f"a CRF needs a FactorGraph, not {type(graph).__name__}")
+        self.graph = graph
+        self.alpha = dict(alpha) if isinstance(alpha, Mapping) else alpha
+        self.temperature = temperature
+        self.solver = Converge() if solver is None else solver
+
+    def model(self, unary: ArrayLike, graph: DiscreteModel | None = None) -> DiscreteModel:
+        """The graph that the layer solves for these scores."""
+        unary = as_parameter(unary, "unary")
+        if graph is not None:
+            if self.graph.unary is not None:
+                raise ValueError("this layer's bias belongs to its own graph; build it from states")
+            tables = dict(zip(self.graph.group_names, self.graph.tables, strict=True))
+            return graph.replace(unary=unary, factors=tables)
+        model = self.graph.replace(unary=unary)
+        return model if self.graph.unary is None else model.replace(unary=unary + self.graph.unary)
+
+    def __call__(
+        self, unary: ArrayLike, graph: DiscreteModel | None = None, **options: Any
+    ) -> Beliefs:
+        """The beliefs; `options` such as `init` and `throw` go to `infer`."""
+        model = self.model(unary, graph)
+        return infer(model, **self._settings(model) | options)
+
+    def nll(
+        self,
+        unary: ArrayLike,
+        labels: ArrayLike,
+        graph: DiscreteModel | None = None,
+        **options: Any,
+    ) -> jax.Array:
+        """`surrogate_nll` of a full labelling."""
+        model = self.model(unary, graph)
+        return surrogate_nll(model, labels, **self._settings(model) | options)
+
+    def partial_nll(
+        self,
+        unary: ArrayLike,
+        labels: ArrayLike,
+        graph: DiscreteModel | None = None,
+        **options: Any,
+    ) -> jax.Array:
+        """`partial_nll` of a labelling with -1 for the hidden variables."""
+        model = self.model(unary, graph)
+        return partial_nll(model, labels, **self._settings(model) | options)
+
+    def _settings(self, model: DiscreteModel) -> dict[str, Any]:
+        alpha = self.alpha(model) if isinstance(self.alpha, AlphaNetwork) else self.alpha
+        settings = {"alpha": alpha, "temperature": self.temperature}
+        plain = jax.tree.map(_value, settings, is_leaf=lambda x: isinstance(x, Bounded))
+        return plain | {"solver": jax.lax.stop_gradient(self.solver)}
+
+
+def _value(setting: Any) -> Any:
+    return setting.value if isinstance(setting, Bounded) else setting

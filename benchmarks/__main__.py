@@ -1,0 +1,40 @@
+"""python -m benchmarks [SUITE ..] [--data FOLDER]: Markdown tables, on JAX's default device."""
+
+import argparse
+from pathlib import Path
+
+import jax
+
+from benchmarks import engine, gradients, learning, many_graphs, real_models, workloads
+
+
+def main() -> None:
+    suites = {
+        "engine": lambda: engine.report(
+            workloads.engine_workloads(args.data, args.scale, args.models)
+        ),
+        "gradients": lambda: gradients.report(args.scale),
+        "graphs": lambda: many_graphs.report(args.peer_graphs),
+        "models": lambda: real_models.report(args.data) if args.data else print("Needs --data."),
+        "learning": lambda: learning.report(args.data),
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help=f"of {list(suites)}; default all"
+    )
+    parser.add_argument("--data", type=Path, help="the folder of public models")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies every side length")
+    parser.add_argument("--models", nargs="+", default=workloads.UAI_MODELS, help="UAI model names")
+    parser.add_argument("--peer-graphs", type=int, default=32, help="how many graphs PGMax solves")
+    args = parser.parse_args()
+    if unknown := set(args.suites) - set(suites):
+        parser.error(f"unknown suites {sorted(unknown)}; choose from {list(suites)}")
+
+    print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}")
+    for name in args.suites or suites:
+        print(f"\n## {name}\n")
+        suites[name]()
+
+
+if __name__ == "__main__":
+    main()

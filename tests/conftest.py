@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public models that ALPHAMP_DATA names."""
+    folder = Path(os.environ.get("ALPHAMP_DATA") or "unset")
+    if not folder.is_dir():
+        pytest.skip("ALPHAMP_DATA does not name the folder of public models")
+    return folder
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one for every XLA compilation."""
+    seen = []
+
+    def listen(event, _duration, **_):
+        if event.endswith("backend_compile_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _free_compiled_programs():
+    # Each holds memory maps, of which a process may have only so many.
+    yield
+    jax.clear_caches()
