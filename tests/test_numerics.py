@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from alphamp.numerics import elementary, reductions
+from alphamp.numerics import elementary, folding, means
 from alphamp.solvers.loops import repeat
 
 
@@ -31,7 +31,7 @@ def test_the_derivative_of_a_quotient_survives_extreme_divisors(y):
 @pytest.mark.parametrize("length", [1, 2, 7, 33, 1000])
 def test_fold_reduces_axes_of_any_length(length):
     x = np.random.default_rng(0).normal(size=(3, length, 2)).astype(np.float32)
-    total = reductions.fold(jnp.add, jnp.asarray(x), 1)
+    total = folding.fold(jnp.add, jnp.asarray(x), 1)
     np.testing.assert_allclose(total, x.sum(1, keepdims=True), atol=1e-4)
 
 
@@ -41,7 +41,7 @@ def test_power_mean_is_smooth_through_zero():
     @jax.jit
     @jax.value_and_grad
     def mean(alpha):
-        return reductions.power_mean(jnp.asarray(x), jnp.log(weights), alpha, 0)[0]
+        return means.power_mean(jnp.asarray(x), jnp.log(weights), alpha, 0)[0]
 
     centre = weights @ x
     np.testing.assert_allclose(mean(0.0), [centre, weights @ (x - centre) ** 2 / 2], rtol=1e-5)

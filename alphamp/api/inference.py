@@ -12,9 +12,7 @@ from alphamp.api.failures import raise_on_failure
 from alphamp.discrete import engine
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.form import Messages
-from alphamp.discrete.stacks import run_stack
 from alphamp.graph.model import DiscreteModel
-from alphamp.graph.stacked import Stack
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.unroll import Unroll
 
@@ -68,13 +66,12 @@ def solve(
     `throw` concerns only a backward solve.
     """
     settings = (parse_alpha(alpha, model), temperature)
-    if not isinstance(model, Stack):
-        operands = (model.plan.layout, model.full_unary, model.tables)
-        return engine.run(*operands, *settings, solver, start, throw), settings
-    outcome = run_stack(model, *settings, solver, start, throw)
-    return outcome, jax.tree.map(
-        lambda x: x if jnp.ndim(x) else jnp.full(model.batch_shape, x), settings
-    )
+    outcome = engine.run(model, *settings, solver, start, throw)
+    if model.batch_shape:  # every leaf of a batch has its axis
+        settings = jax.tree.map(
+            lambda x: x if jnp.ndim(x) else jnp.full(model.batch_shape, x), settings
+        )
+    return outcome, settings
 
 
 def _warm_start(init: Beliefs, model: DiscreteModel) -> Messages:

@@ -78,7 +78,6 @@ def sweep(
     return Beliefs(*outcome, jax.tree.map(repeated, graph), *settings)
 
 
-@functools.partial(jax.jit, static_argnames="throw")
 def _solve_chunk(
     graph: DiscreteModel, alphas: Any, temperature: Any, solver: Solver, indices: Any, throw: bool
 ) -> tuple[Outcome, tuple]:

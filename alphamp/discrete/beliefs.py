@@ -60,7 +60,7 @@ class Beliefs(eqx.Module):
                 beliefs.log_marginals,
                 group.scopes,
                 graph.plan.message_rows[number],
-                graph.solver_tables[number],
+                group.log_table,
                 alpha,
                 beliefs.temperature,
                 arity=group.scopes.shape[1],

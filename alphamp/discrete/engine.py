@@ -13,6 +13,7 @@ from alphamp.discrete.form import Form, Messages
 from alphamp.discrete.log_form import LogForm
 from alphamp.discrete.potentials import Alphas, Potentials, prepare
 from alphamp.graph.layout import Layout
+from alphamp.graph.model import Compiled, DiscreteModel
 from alphamp.numerics.primitives import for_all_members, is_traced
 from alphamp.numerics.sentinels import DEAD, dead_to_minus_infinity, is_dead
 from alphamp.solvers.converge import Converge
@@ -36,31 +37,37 @@ class Outcome(NamedTuple):
 
 
 def run(
-    layout: Layout,
-    unary: jax.Array,
-    tables: tuple[jax.Array, ...],
+    model: DiscreteModel,
     alphas: Alphas,
     temperature: Any,
     solver: Solver,
     start: Messages | None,
     throw: bool,
 ) -> Outcome:
-    potentials, fits = _prepare(layout, unary, tables, alphas, temperature, start)
+    """Solve a model, or each member of a stack. `throw` concerns only a backward solve."""
+    if model.batch_shape:
+        alpha_axes = jax.tree.map(lambda alpha: 0 if jnp.ndim(alpha) else None, alphas)
+        member = functools.partial(run, temperature=temperature, solver=solver, throw=throw)
+        return jax.vmap(lambda m, a, s: member(m, a, start=s), (0, alpha_axes, 0))(
+            model, alphas, start
+        )
+    potentials, fits = _prepare(model.compiled(), alphas, temperature, start)
     # Where the choice of form is already known, only that form is compiled.
     exponential = None if is_traced(fits) else bool(fits)
-    return _solve(potentials, fits, solver, start, unary.shape, exponential, throw)
+    return _solve(potentials, fits, solver, start, model.full_unary.shape, exponential, throw)
 
 
 @jax.jit
 def _prepare(
-    layout: Layout, unary: jax.Array, tables: Any, alphas: Alphas, temperature: Any, start: Any
+    compiled: Compiled, alphas: Alphas, temperature: Any, start: Messages | None
 ) -> tuple[Potentials, jax.Array]:
     # Inside a user's jit these may be constants, which XLA would fold in its slow interpreter.
-    layout, unary, tables = lax.optimization_barrier((layout, unary, tables))
-    potentials = prepare(layout, unary, tables, alphas, temperature)
-    return potentials, for_all_members(
-        exponential_form.fits(*lax.stop_gradient((potentials, start)))
-    )
+    compiled = lax.optimization_barrier(compiled)
+    if isinstance(alphas, tuple):
+        alphas = compiled.real_alphas(alphas)
+    potentials = prepare(*compiled.operands(), alphas, temperature)
+    fits = exponential_form.fits(*lax.stop_gradient((potentials, start)))
+    return potentials, for_all_members(fits)
 
 
 @functools.partial(jax.jit, static_argnames=("shape", "exponential", "throw"))
@@ -73,10 +80,12 @@ def _solve(
     exponential: bool | None,
     throw: bool,
 ) -> Outcome:
+    @solver.economical
     def fast() -> Outcome:
         form = (OddsForm if OddsForm.suits(potentials) else ExponentialForm)(potentials)
         return _solve_in(form, solver, start, shape, throw)
 
+    @solver.economical
     def careful() -> Outcome:
         return _solve_in(LogForm(potentials), solver, start, shape, throw)
 
@@ -105,7 +114,7 @@ def _solve_in(
     log_z = local_log_z.sum()
     by_class, _ = form.normalised_beliefs(messages)
     log_marginals = layout.rows.oriented(layout.join_variables(by_class, shape[-1], DEAD))
-    log_marginals = log_marginals.reshape(shape)
+    log_marginals = layout.visible(log_marginals, DEAD).reshape(shape)
 
     invalid = ~(potentials.is_valid & solver.is_valid())
     status = jnp.where(solution.failed, Status.NOT_CONVERGED, Status.OK)
@@ -131,7 +140,7 @@ def _solve_in(
         marginals=jnp.exp(log_marginals),
         log_marginals=dead_to_minus_infinity(log_marginals),
         log_z=reported(log_z, no_log_z),
-        local_log_z=reported(local_log_z.reshape(shape[:-1]), no_log_z),
+        local_log_z=reported(layout.visible(local_log_z, 0).reshape(shape[:-1]), no_log_z),
         status=status,
         converged=converged,
         steps=solution.steps,

@@ -10,10 +10,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from alphamp.discrete.form import FirstMessage, Form, Messages
 from alphamp.discrete.potentials import Alpha, Potentials, all_of, is_forbidden, times
 from alphamp.factors import dense
+from alphamp.numerics.contraction import summed_product
 from alphamp.numerics.elementary import SERIES_REACH, divide, exp, exprel, log, scaled_log1p
 from alphamp.numerics.primitives import materialise
 from alphamp.solvers.problem import largest_magnitude
@@ -76,11 +78,16 @@ class ExponentialForm(Form):
         block = layout.blocks[number]
         inputs = dense.inputs_of(block.runs[run], layout.slots_of(block, masses), layout.rows)
         total = dense.sum_product(self.weights[number][run], inputs, layout.rows)
-        return divide(total, dense.total_mass(inputs, layout.rows))
+        mass = dense.total_mass(inputs, layout.rows)
+        return summed_product(total, divide(jnp.ones_like(mass), mass), total.shape)
 
     def update(self, x: Any) -> Any:
         potentials, layout = self.potentials, self.potentials.layout
-        peaked = [materialise(layout.rows.peak_at_zero(b)) for b in potentials.beliefs(x)]
+        # The update does not depend on this shift, so it needs no gradient.
+        beliefs = potentials.beliefs(x)
+        peaked = [
+            materialise(b - materialise(layout.rows.max(lax.stop_gradient(b)))) for b in beliefs
+        ]
         rows = zip(potentials.at_rows(peaked), potentials.row_alpha, x, strict=True)
         masses = [materialise(exp(b - times(alpha, m))) for b, alpha, m in rows]
         means = layout.join_runs(

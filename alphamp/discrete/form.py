@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from alphamp.discrete.potentials import Potentials, times
 from alphamp.numerics.elementary import exp
 from alphamp.numerics.primitives import materialise
-from alphamp.numerics.reductions import logsumexp, power_mean
+from alphamp.numerics.means import logsumexp, power_mean
 from alphamp.numerics.sentinels import DEAD, is_dead
 from alphamp.solvers.problem import Policy, Problem, largest_magnitude
 
@@ -71,7 +71,9 @@ class Form(Problem):
             # Two steps, so that large beliefs do not cost the marginals their last digits.
             top = materialise(jax.lax.stop_gradient(rows.max(belief)))
             rest = materialise(logsumexp(belief - top, rows.state_axis))
-            marginals.append(materialise(jnp.where(is_dead(belief), DEAD, belief - top - rest)))
+            marginals.append(
+                materialise(jnp.where(is_dead(belief), DEAD, rows.minus(belief - top, rest)))
+            )
             normalisers.append(top + rest)
         return marginals, normalisers
 

@@ -26,7 +26,7 @@ from alphamp.numerics.elementary import (
     smaller,
 )
 from alphamp.numerics.primitives import materialise
-from alphamp.numerics.reductions import logsumexp
+from alphamp.numerics.means import logsumexp
 from alphamp.numerics.sentinels import DEAD, DEAD_BELOW, LOWEST, is_dead
 
 # At alpha <= 0 a hard zero has infinite weight. This stands for its log: it outweighs any finite
@@ -84,7 +84,11 @@ class LogForm(Form):
         scaled = []
         for cavity, flags in zip(map(materialise, cavities), eligible, strict=True):
             mass = materialise(logsumexp(cavity, layout.rows.state_axis))
-            scaled.append(materialise(jnp.where(flags & ~is_dead(cavity), cavity - mass, cavity)))
+            scaled.append(
+                materialise(
+                    jnp.where(flags & ~is_dead(cavity), layout.rows.minus(cavity, mass), cavity)
+                )
+            )
         return scaled
 
     def _block_updates(self, number: int, cavities: Sequence[jax.Array]) -> Iterator[jax.Array]:

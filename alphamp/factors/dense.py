@@ -13,20 +13,19 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from alphamp.numerics.contraction import resize, summed_product
 from alphamp.numerics.elementary import exp, larger, log
+from alphamp.numerics.folding import LONGEST_UNROLLED, Combine, combine_all, unstack
+from alphamp.numerics.means import logsumexp
 from alphamp.numerics.primitives import materialise
-from alphamp.numerics.reductions import Combine, combine_all, fold, logsumexp, unstack
 from alphamp.numerics.rows import Rows
 
 # Slots that are contracted together, their rows one after the other.
 Run = tuple[int, ...]
 
-# Up to this many terms a contraction is written out, and fuses into one pass over the table.
-_MOST_UNROLLED_TERMS = 32
 # Every exponential adds to the compilation, which on a small block outweighs the run.
 _MOST_UNROLLED_EXPONENTIALS = 8
 _SMALL_BLOCK = 100_000
-_FEWEST_TERMS_FOR_MATMUL = 12
 
 
 def slot_runs(widths: Sequence[int], shared: bool) -> tuple[Run, ...]:
@@ -68,44 +67,53 @@ def outer(times: Combine, inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:
     return functools.reduce(pair, inputs)
 
 
-def _term_list(
-    times: Combine, weights: jax.Array, inputs: Sequence[jax.Array], rows: Rows
-) -> list[jax.Array]:
-    """Each configuration of the inputs times its weights."""
-    columns = functools.reduce(
-        lambda left, right: [times(a, b) for a in left for b in right],
-        [unstack(x, rows.state_axis) for x in inputs],
-    )
-    return [times(lax.index_in_dim(weights, k, keepdims=False), c) for k, c in enumerate(columns)]
+def _broadcast_product(a: jax.Array, b: jax.Array) -> jax.Array:
+    return summed_product(a, b, jnp.broadcast_shapes(a.shape, b.shape))
 
 
-def _term_array(
-    times: Combine, weights: jax.Array, inputs: Sequence[jax.Array], rows: Rows
-) -> jax.Array:
-    """`_term_list` as one array."""
-    joint = materialise(jnp.moveaxis(outer(times, inputs, rows), rows.state_axis, 0))
-    return times(weights, jnp.expand_dims(joint, 1 + rows.state_axis))
+def _by_configuration(joint: jax.Array, rows: Rows) -> jax.Array:
+    """An outer product, with its axes lined up against the weights'."""
+    return jnp.expand_dims(jnp.moveaxis(joint, rows.state_axis, 0), 1 + rows.state_axis)
 
 
 def sum_product(weights: jax.Array, inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:
     """The sum over configurations of the weights times the product of the inputs."""
-    if weights.shape[1 + rows.row_axis] == 1 and len(weights) >= _FEWEST_TERMS_FOR_MATMUL:
-        joint = rows.oriented(outer(jnp.multiply, inputs, rows))
-        matrix = weights.reshape(len(weights), -1)
-        return rows.oriented(jnp.matmul(joint, matrix, precision=lax.Precision.HIGHEST))
-    if len(weights) > _MOST_UNROLLED_TERMS:
-        return fold(lax.add, _term_array(jnp.multiply, weights, inputs, rows), 0)[0]
-    return combine_all(lax.add, _term_list(jnp.multiply, weights, inputs, rows))
+    joint = _by_configuration(outer(_broadcast_product, inputs, rows), rows)
+    shape = jnp.broadcast_shapes(weights.shape, joint.shape)
+    return summed_product(weights, joint, (1, *shape[1:]))[0]
 
 
 def log_sum_product(weights: jax.Array, inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:
     """`sum_product` with its arguments and result in logs, so that nothing underflows."""
     is_small = len(weights) * inputs[0].size < _SMALL_BLOCK
-    if len(weights) > (_MOST_UNROLLED_EXPONENTIALS if is_small else _MOST_UNROLLED_TERMS):
-        return logsumexp(_term_array(jnp.add, weights, inputs, rows), 0)[0]
-    terms = _term_list(jnp.add, weights, inputs, rows)
-    top = lax.stop_gradient(combine_all(larger, terms))
+    if len(weights) > (_MOST_UNROLLED_EXPONENTIALS if is_small else LONGEST_UNROLLED):
+        return _log_sum_of_array(rows, weights, list(inputs))
+    return _log_sum_written_out(rows, weights, list(inputs))
+
+
+def _log_sum_of_array(rows: Rows, weights: jax.Array, inputs: list[jax.Array]) -> jax.Array:
+    joint = materialise(_by_configuration(outer(jnp.add, inputs, rows), rows))
+    axis = 1 + rows.state_axis
+    return logsumexp(weights + resize(joint, axis, weights.shape[axis]), 0)[0]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _log_sum_written_out(rows: Rows, weights: jax.Array, inputs: list[jax.Array]) -> jax.Array:
+    """The same value in one pass over the table, with no array of terms in memory."""
+    columns = functools.reduce(
+        lambda left, right: [a + b for a in left for b in right],
+        [unstack(x, rows.state_axis) for x in inputs],
+    )
+    terms = [lax.index_in_dim(weights, k, keepdims=False) + c for k, c in enumerate(columns)]
+    top = combine_all(larger, terms)
     return top + log(combine_all(lax.add, (exp(term - top) for term in terms)))
+
+
+_log_sum_written_out.defjvp(
+    lambda rows, primals, tangents: jax.jvp(
+        functools.partial(_log_sum_of_array, rows), primals, tangents
+    )
+)
 
 
 def total_mass(inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:

@@ -2,6 +2,7 @@
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -32,3 +33,12 @@ class Table(eqx.Module):
     def replace(self, *, log_table: ArrayLike) -> "Table":
         """The same scopes with other potentials."""
         return Table(self.indices, log_table)
+
+
+def real_entries(shape: tuple[int, ...], counts: jax.Array) -> jax.Array:
+    """Which entries of (F, K1, .., Kn) tables are not padding, given (F, n) state counts."""
+    real = jnp.ones(shape, bool)
+    for axis in range(1, len(shape)):
+        state = jax.lax.broadcasted_iota(jnp.int32, shape, axis)
+        real &= state < jnp.expand_dims(counts[:, axis - 1], range(1, len(shape)))
+    return real

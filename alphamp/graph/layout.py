@@ -55,6 +55,15 @@ class Layout(eqx.Module):
     constant_entries: jax.Array | None  # the factors without a variable
     # On a forest, a bound on the steps of undamped belief propagation; 0 if there is a cycle.
     forest_steps: jax.Array
+    # In a stack, which variables are real. One more follows them, which the padded factors join.
+    real: jax.Array | None = None
+
+    def visible(self, by_variable: jax.Array, fill: float) -> jax.Array:
+        """Results, with a stack's padding hidden."""
+        if self.real is None:
+            return by_variable
+        real = jnp.expand_dims(self.real, range(1, by_variable.ndim))
+        return jnp.where(real, by_variable[:-1], fill)
 
     def slots_of(self, block: Block, arrays: Sequence[jax.Array]) -> list[jax.Array]:
         """Cut a block's rows, slot by slot, from one array a class."""

@@ -11,7 +11,23 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from alphamp.graph.evidence import checked_states
+from alphamp.graph.layout import Layout
 from alphamp.graph.planning import Plan
+
+
+class Compiled(eqx.Module):
+    """A model as the kernels see it: arrays only, so that equal shapes share a compilation."""
+
+    layout: Layout
+    unary: jax.Array
+    tables: tuple[jax.Array, ...]
+
+    def operands(self) -> tuple[Layout, jax.Array, tuple[jax.Array, ...]]:
+        return self.layout, self.unary, self.tables
+
+    def real_alphas(self, by_group: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        """The alphas, with 1 for factors that are padding."""
+        return by_group
 
 
 class DiscreteModel(eqx.Module):
@@ -38,10 +54,8 @@ class DiscreteModel(eqx.Module):
     def tables(self) -> tuple[jax.Array, ...]:
         return tuple(group.log_table for group in self.groups)
 
-    @property
-    def solver_tables(self) -> tuple[jax.Array, ...]:
-        """The tables as the layout expects them."""
-        return self.tables
+    def compiled(self) -> Compiled:
+        return Compiled(self.plan.layout, self.full_unary, self.tables)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:

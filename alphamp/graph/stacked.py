@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from alphamp.factors.arrays import as_parameter
+from alphamp.factors.table import real_entries
 from alphamp.graph.evidence import observed_unary
-from alphamp.graph.model import DiscreteModel, with_fields
+from alphamp.graph.layout import Layout
+from alphamp.graph.model import Compiled, DiscreteModel, with_fields
 from alphamp.graph.planning import Plan
 
 
@@ -20,6 +22,33 @@ class StackedTable(eqx.Module):
     log_table: jax.Array
     scopes: jax.Array
     mask: jax.Array
+
+
+def _masked(mask: jax.Array, values: jax.Array) -> jax.Array:
+    return jnp.where(jnp.expand_dims(mask, range(mask.ndim, values.ndim)), values, 0)
+
+
+class _CompiledMember(Compiled):
+    """One graph of a stack, whose padding may hold anything."""
+
+    states: jax.Array
+    scopes: tuple[jax.Array, ...]
+    masks: tuple[jax.Array, ...]
+
+    def operands(self) -> tuple[Layout, jax.Array, tuple[jax.Array, ...]]:
+        unary = jnp.pad(_masked(self.states > 0, self.unary), [(0, 1), (0, 0)])
+        return self.layout, unary, tuple(map(self._cleaned, self.tables, self.scopes, self.masks))
+
+    def _cleaned(self, table: jax.Array, scopes: jax.Array, mask: jax.Array) -> jax.Array:
+        """Zero for padded factors, and on padded states a copy of a real entry."""
+        corner = table[(slice(None), *[slice(1)] * scopes.shape[1])]
+        return _masked(
+            mask, jnp.where(real_entries(table.shape, self.states[scopes]), table, corner)
+        )
+
+    def real_alphas(self, by_group: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        pairs = zip(self.masks, by_group, strict=True)
+        return tuple(jnp.where(mask, alpha, 1) if alpha.ndim else alpha for mask, alpha in pairs)
 
 
 class Stack(DiscreteModel):
@@ -56,24 +85,14 @@ class Stack(DiscreteModel):
     def structure(self) -> Hashable:
         return jax.tree.structure(self.plan)
 
-    @property
-    def solver_tables(self) -> tuple[jax.Array, ...]:
-        """Of one graph: zero for padded factors, and on padded states a copy of a real entry."""
-        tables = []
-        for number, group in enumerate(self.groups):
-            table, arity = group.log_table, group.scopes.shape[-1]
-            corner = table[(slice(None), *[slice(1)] * arity)]
-            for slot, counts in enumerate(self.states[group.scopes].T, start=1):
-                state = jax.lax.broadcasted_iota(jnp.int32, table.shape, slot)
-                table = jnp.where(
-                    state < jnp.expand_dims(counts, range(1, arity + 1)), table, corner
-                )
-            tables.append(self.without_padding(number, table))
-        return tuple(tables)
+    def compiled(self) -> Compiled:
+        scopes, masks = tuple(g.scopes for g in self.groups), tuple(g.mask for g in self.groups)
+        return _CompiledMember(
+            self.plan.layout, self.unary, self.tables, self.states, scopes, masks
+        )
 
     def without_padding(self, group: int, values: jax.Array) -> jax.Array:
-        mask = self.groups[group].mask
-        return jnp.where(jnp.expand_dims(mask, range(mask.ndim, values.ndim)), values, 0)
+        return _masked(self.groups[group].mask, values)
 
     def replace(
         self, *, unary: ArrayLike | None = None, factors: Mapping[str, Any] | None = None

@@ -1,7 +1,7 @@
 """Padding unlike graphs to one of a few shapes, on the host."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -163,6 +163,7 @@ def _plan(states: np.ndarray, groups: Sequence[StackedTable], width: int, steps:
         states=engine_states,
         position=None,
         forest_steps=steps,
+        real=cast(Any, states > 0),
         **{name: np.concatenate(found, axis=1) if found else None for name, found in small.items()},
     )
     return Plan(layout, tuple(message_rows))

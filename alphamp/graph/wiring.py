@@ -4,7 +4,6 @@
 Each is the other's transpose, so gradients use the same gathers and never a scatter.
 """
 
-import functools
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,8 +15,9 @@ import numpy as np
 from jax import lax
 from jax.interpreters import ad, batching
 
+from alphamp.numerics.lanes import with_lanes
 from alphamp.numerics.primitives import define_primitive, materialise
-from alphamp.numerics.reductions import combine_all, fold
+from alphamp.numerics.folding import combine_all, fold
 
 # Padded reads that cost about as much as one more bucket's kernel.
 _BUCKET_OVERHEAD = 3000
@@ -37,12 +37,12 @@ class Wiring(eqx.Module):
     variables: int = eqx.field(static=True)
 
     def spread(self, values: jax.Array, axis: int) -> jax.Array:
-        return self._route(values, axis, collecting=False)
+        return self.route(values, axis, collecting=False)
 
     def collect(self, rows: jax.Array, axis: int) -> jax.Array:
-        return self._route(rows, axis, collecting=True)
+        return self.route(rows, axis, collecting=True)
 
-    def _route(self, x: jax.Array, axis: int, collecting: bool) -> jax.Array:
+    def route(self, x: jax.Array, axis: int, collecting: bool) -> jax.Array:
         leaves, tree = jax.tree.flatten(self)
         return _route_p.bind(x, *leaves, tree=tree, axis=axis, collecting=collecting)
 
@@ -138,11 +138,28 @@ def _route_jvp(primals: Sequence, tangents: Sequence, **params: Any) -> tuple[ja
     return _route_p.bind(*primals, **params), _route_p.bind(tangent, *primals[1:], **params)
 
 
-def _route_batch(args: Sequence, axes: Sequence, **params: Any) -> tuple[jax.Array, int]:
-    if any(axis is not None for axis in axes[1:]):
-        return jax.vmap(functools.partial(_route, **params), tuple(axes))(*args), 0
-    x = jnp.moveaxis(args[0], axes[0], -1)
-    return _route_p.bind(x, *args[1:], **params), x.ndim - 1
+def _route_batch(
+    args: Sequence, axes: Sequence, *, tree: Any, axis: int, collecting: bool
+) -> tuple[jax.Array, int]:
+    x, *leaves = args
+    if all(mapped is None for mapped in axes[1:]):
+        x = jnp.moveaxis(x, axes[0], -1)
+        return _route_p.bind(x, *leaves, tree=tree, axis=axis, collecting=collecting), x.ndim - 1
+
+    # Members with wirings of their own are routed as one graph: their union, interleaved.
+    variable_of_row = jnp.moveaxis(leaves[0], axes[1], -1)
+    members = variable_of_row.shape[-1]
+    x = (
+        jnp.moveaxis(with_lanes(x, members), -1, axis + 1)
+        if axes[0] is None
+        else jnp.moveaxis(x, axes[0], axis + 1)
+    )
+    variables = tree.unflatten(leaves).variables
+    union = Wiring(
+        (variable_of_row * members + jnp.arange(members)).ravel(), None, variables * members
+    )
+    routed = union.route(lax.collapse(x, axis, axis + 2), axis, collecting)
+    return routed.reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :]), axis + 1
 
 
 _route_p = define_primitive("route", _route, _route_shape, many=False)

@@ -4,6 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from alphamp.factors.table import real_entries
 from alphamp.graph.model import DiscreteModel
 from alphamp.learn.constraints import Bounded
 
@@ -53,10 +54,7 @@ def _interaction(tables: jax.Array, counts: jax.Array) -> jax.Array:
     """For (F, K1, .., Kn) tables with (F, n) real states, the root mean square of what is left
     after removing the terms that involve fewer than two variables, or for n = 1, no variable."""
     axes = tuple(range(1, tables.ndim))
-    real = jnp.ones(tables.shape, bool)
-    for axis in axes:
-        state = jax.lax.broadcasted_iota(jnp.int32, tables.shape, axis)
-        real &= state < jnp.expand_dims(counts[:, axis - 1], axes)
+    real = real_entries(tables.shape, counts)
 
     def mean(x: jax.Array, over: tuple[int, ...]) -> jax.Array:
         total = jnp.where(real, x, 0).sum(over, keepdims=True)

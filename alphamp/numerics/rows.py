@@ -1,5 +1,6 @@
 """Two-dimensional arrays that hold one vector over states for each of many rows."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,8 @@ from jax import lax
 
 from alphamp.numerics.elementary import larger
 from alphamp.numerics.primitives import materialise
-from alphamp.numerics.reductions import fold
+from alphamp.numerics.contraction import resize, summed_product
+from alphamp.numerics.folding import fold
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,27 @@ class Rows:
         return jnp.concatenate(parts, self.row_axis)
 
     def sum(self, x: jax.Array) -> jax.Array:
-        return fold(lax.add, x, self.state_axis)
+        return resize(x, self.state_axis, 1)
 
     def max(self, x: jax.Array) -> jax.Array:
         return fold(larger, x, self.state_axis)
 
+    def minus(self, x: jax.Array, per_row: jax.Array) -> jax.Array:
+        return x - resize(per_row, self.state_axis, x.shape[self.state_axis])
+
     def peak_at_zero(self, x: jax.Array) -> jax.Array:
-        return x - materialise(self.max(x))
+        """`x` less each row's maximum."""
+        return _peak_at_zero(self, x)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _peak_at_zero(rows: Rows, x: jax.Array) -> jax.Array:
+    return x - materialise(rows.max(x))
+
+
+@_peak_at_zero.defjvp
+def _peak_at_zero_jvp(rows: Rows, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    peaked = _peak_at_zero(rows, *primals)
+    ties = (peaked == 0).astype(peaked.dtype)
+    count = rows.sum(ties)
+    return peaked, rows.minus(tangents[0], summed_product(ties, tangents[0], count.shape) / count)

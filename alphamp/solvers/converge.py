@@ -1,5 +1,6 @@
 """Iteration to a fixed point, differentiated implicitly."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 
 from alphamp.numerics.primitives import is_traced, stationary
@@ -24,6 +26,7 @@ from alphamp.solvers.settings import step_count
 DEFAULT_MAX_STEPS = 5000
 # A solve also ends once the problem's summary has stood still for this many steps.
 _QUIET_STEPS = 50
+_KEPT = "fixed point"
 
 
 class _Progress(NamedTuple):
@@ -63,12 +66,17 @@ class Converge(eqx.Module):
         limit = policy.finishes_within + DEFAULT_MAX_STEPS
         limit = limit if self.max_steps is None else jnp.asarray(self.max_steps, jnp.int32)
 
-        end = _iterate(frozen, start, tol, limit)
+        end = jax.tree.map(lambda x: checkpoint_name(x, _KEPT), _iterate(frozen, start, tol, limit))
         x = attach_implicit_gradient(
             problem, end.x, end.converged, policy.damping, tol, limit, throw=throw
         )
         stationary_x = jax.tree.map(stationary, x)
         return Solution(x, stationary_x, end.steps, end.residual, end.converged, ~end.converged)
+
+    def economical(self, solve: Callable) -> Callable:
+        """Wrap a function around `solve`, so that its gradient stores the fixed point and no more."""
+        keep = jax.checkpoint_policies.save_only_these_names(_KEPT)
+        return jax.checkpoint(solve, policy=keep)
 
     def is_valid(self) -> ArrayLike:
         return True if self.tol is None else jnp.greater_equal(self.tol, 0)

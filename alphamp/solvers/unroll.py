@@ -1,5 +1,7 @@
 """A fixed number of damped steps."""
 
+from collections.abc import Callable
+
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
@@ -33,6 +35,10 @@ class Unroll(eqx.Module):
         residual = frozen_problem.residual(frozen, frozen_problem.update(frozen))
         converged = residual <= default_tolerance(rounding.dtype) + rounding
         return Solution(x, x, jnp.int32(self.steps), residual, converged, jnp.array(False))
+
+    def economical(self, solve: Callable) -> Callable:
+        """The loop already stores only its states."""
+        return solve
 
     def is_valid(self) -> ArrayLike:
         return jnp.greater_equal(self.damping, 0) & jnp.less(self.damping, 1)

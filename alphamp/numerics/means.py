@@ -1,0 +1,42 @@
+"""Log-sum-exp and power means along a short axis."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from alphamp.numerics.contraction import resize
+from alphamp.numerics.elementary import (
+    SERIES_REACH,
+    divide,
+    exp,
+    larger,
+    log,
+    scaled_expm1,
+    scaled_log1p,
+)
+from alphamp.numerics.folding import fold
+from alphamp.numerics.primitives import materialise
+
+
+def logsumexp(x: jax.Array, axis: int) -> jax.Array:
+    """log sum exp of finite values, keeping `axis` at length one."""
+    top = materialise(lax.stop_gradient(fold(larger, x, axis)))
+    shifted = exp(x - top)
+    return top + log(resize(materialise(shifted) if x.shape[axis] > 2 else shifted, axis, 1))
+
+
+def power_mean(x: jax.Array, log_weights: jax.Array, alpha: jax.Array, axis: int) -> jax.Array:
+    """log E[exp(alpha * x)] / alpha under weights that sum to one; E[x] at alpha = 0."""
+    tilted = materialise(log_weights + alpha * x)
+    total = materialise(logsumexp(tilted, axis))
+    near = jnp.abs(total) < SERIES_REACH
+    # A rare state may carry a huge exponent, so those terms are formed in logs.
+    steep = alpha * x > 1
+    weights = jnp.exp(log_weights)
+    terms = jnp.where(
+        steep,
+        divide(jnp.exp(jnp.where(near, tilted, 0)) - weights, jnp.where(steep, alpha, 1)),
+        weights * scaled_expm1(jnp.where(steep, 0, x), alpha),
+    )
+    series = scaled_log1p(jnp.where(near, resize(materialise(terms), axis, 1), 0), alpha)
+    return jnp.where(near, series, divide(total, jnp.where(near, 1, alpha)))
