@@ -67,7 +67,8 @@ def measure(work: Workload) -> dict[str, float]:
 
 def report(workloads: dict[str, Callable[[], Workload]]) -> None:
     print(
-        "| workload | alphamp, ms | ns a message | PGMax, ms | quimb, ms | speed-up | first call, s |"
+        "| workload | alphamp, ms | ns a message | PGMax, ms | quimb, ms "
+        "| speed-up | first call, s |"
     )
     print("|---|--:|--:|--:|--:|--:|--:|")
     ratios = []

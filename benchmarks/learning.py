@@ -103,7 +103,7 @@ def alpha_network(steps: int = 300) -> tuple[float, float]:
     return tuple(_mean_error(amp.infer(stack, a), exact) for a in (1.0, network(stack)))
 
 
-def chain_crf(data: Path, steps: int = 150) -> tuple[float, float]:
+def chain_crf(data: Path, steps: int = 200) -> tuple[float, float]:
     """Training loss and test letter accuracy on handwritten words."""
     words = np.load(next((data / "ocr").glob("*.npz")))
     word_of_letter = np.repeat(np.arange(len(words["lengths"])), words["lengths"])
@@ -114,7 +114,9 @@ def chain_crf(data: Path, steps: int = 150) -> tuple[float, float]:
         first = np.flatnonzero(np.diff(word_of_letter[letters]) == 0)
         pair = amp.Table(np.stack([first, first + 1], axis=1), np.zeros((26, 26)))
         graph = amp.FactorGraph(states=np.full(letters.sum(), 26), factors={"next": pair})
-        return graph, words["pixels"][letters].astype(np.float32), words["labels"][letters]
+        # The extra feature, always one, gives each letter a bias.
+        features = np.pad(words["pixels"][letters], [(0, 0), (0, 1)], constant_values=1)
+        return graph, features.astype(np.float32), words["labels"][letters]
 
     graph, *training = split(words["folds"] == 1)
 

@@ -20,9 +20,7 @@ print(json.dumps([*answer, time.perf_counter() - start]))
 
 
 def report(data: Path) -> None:
-    print(
-        "| model | log Z | reference Bethe log Z | steps | file to answer, s |\n|---|--:|--:|--:|--:|"
-    )
+    print("| model | log Z | reference | steps | file to answer, s |\n|---|--:|--:|--:|--:|")
     times, solved = [], 0
     with (data / "uai" / "reference.tsv").open() as table:
         for row in csv.DictReader(table, delimiter="\t"):

@@ -97,7 +97,7 @@ def pass_messages(model, alpha=1.0, steps=2000, damping=0.5, temperature=1.0, to
         log_q, updated = beliefs()[0], {}
         for (f, i), old in messages.items():
             scope, table, a = factors[f]
-            values = table - spread(lambda j, f=f: messages[f, j], scope, i)
+            values = table - spread(lambda j, f=f, known=messages: known[f, j], scope, i)
             axes = tuple(k for k, j in enumerate(scope) if j != i)
             new = _power_mean(values, spread(log_q.__getitem__, scope, i), a, axes)
             new = damping * old + (1 - damping) * new if damping else new

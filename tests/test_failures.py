@@ -14,7 +14,7 @@ HASTY = amp.Converge(max_steps=2)
 def test_not_converging_raises_with_a_remedy():
     graph = models.grid().graph()
     with pytest.raises(
-        amp.InferenceError, match="after 2 steps.*not converge.*max_steps"
+        amp.InferenceError, match=r"after 2 steps.*not converge.*max_steps"
     ) as caught:
         amp.infer(graph, solver=HASTY)
     assert caught.value.status == amp.Status.NOT_CONVERGED

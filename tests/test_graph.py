@@ -60,7 +60,7 @@ def test_a_bad_graph_is_refused(arguments, message):
 
 
 def test_traced_scopes_get_advice():
-    with pytest.raises(TypeError, match="alphamp.stack"):
+    with pytest.raises(TypeError, match=r"alphamp\.stack"):
         jax.jit(lambda scopes: amp.Table(scopes, np.eye(2)))(jnp.array(EDGES))
 
 
@@ -133,7 +133,7 @@ def test_replace_changes_only_what_it_is_given():
     np.testing.assert_array_equal(changed.factors["of1"].log_table, 1)
     with pytest.raises(ValueError, match="unary has shape"):
         graph.replace(unary=np.zeros((7, 5)))
-    with pytest.raises(ValueError, match="group 'of1'.*NaN"):
+    with pytest.raises(ValueError, match=r"group 'of1'.*NaN"):
         graph.replace(factors={"of1": np.full((2, 4), np.nan)})
 
 

@@ -44,8 +44,8 @@ def parse_alpha(alpha: Any, model: DiscreteModel) -> Alphas:
         alpha = _checked_alpha(alpha, "alpha")
         if np.ndim(alpha):
             raise ValueError(
-                f"alpha has shape {alpha.shape}. For one alpha a factor, pass a dict by group, "
-                f"such as {{{next(iter(shapes), 'pair')!r}: alpha}}; to try many, use sweep or jax.vmap"
+                f"alpha has shape {alpha.shape}. For one alpha a factor, pass a dict such as "
+                f"{{{next(iter(shapes), 'pair')!r}: alpha}}; to try many, use sweep or jax.vmap"
             )
         return alpha
     if set(alpha) != set(shapes):

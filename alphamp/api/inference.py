@@ -81,7 +81,7 @@ def _warm_start(init: Beliefs, model: DiscreteModel) -> Messages:
         raise ValueError("init comes from a graph with other scopes, state counts or table shapes")
     if init.status.shape != model.batch_shape:
         raise ValueError(
-            f"init holds beliefs in a batch of shape {init.status.shape}, but the model's batch has "
+            f"init is a batch of shape {init.status.shape}, but the model's batch has "
             f"shape {model.batch_shape}; map over them with jax.vmap"
         )
     return init.messages

@@ -67,7 +67,7 @@ def sweep(
                 parts.append(jax.block_until_ready(run(indices)))
                 bar.update(min(chunk, count - bar.n))
         found = jax.tree.map(lambda *xs: jnp.concatenate(xs)[:count], *parts)
-    outcome, settings = found
+    outcome, (alpha_values, temperatures) = found
     if throw:
         outcome = raise_on_failure(outcome)
 
@@ -75,7 +75,8 @@ def sweep(
         """A view where possible: a long sweep must not hold a copy of the tables for each alpha."""
         return (jnp if is_traced(leaf) else np).broadcast_to(leaf, (count, *leaf.shape))
 
-    return Beliefs(*outcome, jax.tree.map(repeated, graph), *settings)
+    graphs = jax.tree.map(repeated, graph)
+    return Beliefs(**outcome._asdict(), graph=graphs, alphas=alpha_values, temperature=temperatures)
 
 
 def _solve_chunk(
@@ -89,7 +90,7 @@ def _solve_chunk(
 
 def _chunk_size(graph: DiscreteModel, count: int, max_bytes: int) -> int:
     layout = graph.plan.layout
-    # Each alpha has its own weights, once for each slot, and several arrays the size of the messages.
+    # Each alpha has its own weights for each slot, and several arrays the size of the messages.
     weights = sum(math.prod(b.widths) * b.size * (2 * len(b.slots) + 1) for b in layout.blocks)
     messages = 8 * sum(map(math.prod, message_shapes(layout)))
     unary = graph.full_unary

@@ -32,10 +32,10 @@ def _ising_grid() -> FactorGraph:
 
 def run() -> None:
     graph = _ising_grid()
-    assignments = np.indices(graph.states).reshape(_SIDE**2, -1).T
+    assignments = np.indices([2] * _SIDE**2).reshape(_SIDE**2, -1).T
     scores = graph.log_potential(assignments)
     exact_up = np.asarray(jax.nn.softmax(scores), np.float64) @ assignments
-    beliefs = sweep(graph, list(_ALPHAS))
+    beliefs = sweep(graph, np.array(list(_ALPHAS)))
     errors = np.abs(np.asarray(beliefs.marginals)[..., 1] - exact_up).mean(axis=1)
 
     print(f"A {_SIDE}x{_SIDE} Ising grid, solved at {len(_ALPHAS)} alphas in one call.\n")

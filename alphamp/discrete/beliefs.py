@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from alphamp.discrete.factor_beliefs import table_marginals
 from alphamp.discrete.form import Messages
 from alphamp.graph.model import DiscreteModel
+from alphamp.numerics.primitives import is_traced
 from alphamp.solvers.status import Status
 
 
@@ -76,7 +77,7 @@ class Beliefs(eqx.Module):
         return compute(self)
 
     def __repr__(self) -> str:
-        if not hasattr(self.status, "ndim") or isinstance(self.status, jax.core.Tracer):
+        if not hasattr(self.status, "ndim") or is_traced(self.status):
             return "Beliefs(traced)"
         if self.status.ndim:
             solved = int((self.status == Status.OK).sum())
@@ -110,9 +111,13 @@ class _Lazy(Mapping[str, jax.Array]):
         return f"factor marginals of the groups {list(self)}"
 
 
+def _computed(lazy: Any) -> tuple[list[jax.Array], tuple[str, ...]]:
+    return list(lazy.values()), tuple(lazy)
+
+
+def _as_dict(names: Any, values: Any) -> Any:
+    return dict(zip(names, values, strict=True))
+
+
 # Leaving a jitted function counts as asking for every group.
-jax.tree_util.register_pytree_node(
-    _Lazy,
-    lambda lazy: (list(lazy.values()), tuple(lazy)),
-    lambda names, values: dict(zip(names, values, strict=True)),
-)
+jax.tree_util.register_pytree_node(_Lazy, _computed, _as_dict)

@@ -113,7 +113,7 @@ class ExponentialForm(Form):
 
 
 class OddsForm(ExponentialForm):
-    """For graphs of binary variables, a message is one log-odds: half the gathers, exps and logs."""
+    """For graphs of binary variables, a message is one log-odds: half the work."""
 
     unary_odds: jax.Array
 

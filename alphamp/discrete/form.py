@@ -16,8 +16,8 @@ import jax.numpy as jnp
 
 from alphamp.discrete.potentials import Potentials, times
 from alphamp.numerics.elementary import exp
-from alphamp.numerics.primitives import materialise
 from alphamp.numerics.means import logsumexp, power_mean
+from alphamp.numerics.primitives import materialise
 from alphamp.numerics.sentinels import DEAD, is_dead
 from alphamp.solvers.problem import Policy, Problem, largest_magnitude
 

@@ -1,4 +1,4 @@
-"""The careful update, wholly in logs: for hard zeros, and for potentials too wide to exponentiate."""
+"""The careful update, wholly in logs: for hard zeros, and potentials too wide to exponentiate."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,8 +25,8 @@ from alphamp.numerics.elementary import (
     scaled_log1p,
     smaller,
 )
-from alphamp.numerics.primitives import materialise
 from alphamp.numerics.means import logsumexp
+from alphamp.numerics.primitives import materialise
 from alphamp.numerics.sentinels import DEAD, DEAD_BELOW, LOWEST, is_dead
 
 # At alpha <= 0 a hard zero has infinite weight. This stands for its log: it outweighs any finite
@@ -103,6 +103,7 @@ class LogForm(Form):
 
         eligible = _may_use_series(table, table.alpha)
         for k, (run, alpha) in enumerate(zip(block.runs, table.run_alphas, strict=True)):
+            assert alpha is not None
             may_use = repeat_rows(eligible, len(run), rows)
             inputs = dense.inputs_of(run, slots, rows)
             total = materialise(dense.log_sum_product(self.exponents[number][k], inputs, rows))
@@ -147,7 +148,7 @@ class LogForm(Form):
         )
 
     def active(self, x: Any) -> Any:
-        """Messages to states of probability zero may be running away, and so would their tangents."""
+        """Messages to states of probability zero may be running away, as would their tangents."""
         least = math.log(jnp.finfo(self.floor.dtype).tiny) - 17
         return tuple(
             log_q > least for log_q in self.potentials.at_rows(self.normalised_beliefs(x)[0])

@@ -13,8 +13,8 @@ from alphamp.factors import dense
 from alphamp.graph.layout import Block, Layout
 from alphamp.graph.wiring import take
 from alphamp.numerics.elementary import larger, smaller
-from alphamp.numerics.primitives import for_all_members, materialise
 from alphamp.numerics.folding import fold
+from alphamp.numerics.primitives import for_all_members, materialise
 from alphamp.numerics.rows import Rows
 from alphamp.numerics.sentinels import DEAD, DEAD_BELOW, LOWEST, is_dead
 

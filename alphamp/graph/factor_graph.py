@@ -17,7 +17,7 @@ from alphamp.graph.structure import Group, Structure
 from alphamp.graph.validation import check_values, checked
 
 
-class FactorGraph(DiscreteModel):
+class FactorGraph(DiscreteModel, eqx.Module):
     """A distribution over discrete variables: log p(x) = unaries + factors - log Z.
 
     Args:

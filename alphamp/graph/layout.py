@@ -6,7 +6,7 @@ shape, and each slot of a block owns a contiguous run of rows.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -16,6 +16,9 @@ from alphamp.factors.dense import Run
 from alphamp.graph.wiring import Wiring, take
 from alphamp.numerics.rows import Rows
 
+# A NumPy array while it is planned, and a JAX array after.
+Indices = Any
+
 
 class Slot(NamedTuple):
     state_class: int
@@ -24,7 +27,7 @@ class Slot(NamedTuple):
 
 class StateClass(eqx.Module):
     width: int = eqx.field(static=True)
-    members: jax.Array | None  # its variables, in its order; None for all, in the user's order
+    members: Indices | None  # its variables, in its order; None for all, in the user's order
     wiring: Wiring
 
 
@@ -37,8 +40,8 @@ class Block(eqx.Module):
     group: int | None = eqx.field(static=True)
     # Where each table entry lies in the pool; None if the group's tables serve as they are.
     # A padded state repeats the last real one, which changes neither range nor support.
-    entries: jax.Array | None
-    factors: jax.Array | None  # each factor's number in the whole graph, unless `group` is set
+    entries: Indices | None
+    factors: Indices | None  # each factor's number in the whole graph, unless `group` is set
 
 
 class Layout(eqx.Module):
@@ -48,15 +51,15 @@ class Layout(eqx.Module):
     group_sizes: tuple[int, ...] = eqx.field(static=True)
     # The groups whose raveled tables, followed by one zero, make the pool.
     pooled: tuple[int, ...] = eqx.field(static=True)
-    states: jax.Array | None  # None if no state is padding
-    position: jax.Array | None  # of each variable in the joined classes; None for the identity
-    unary_entries: jax.Array | None  # the tables of one-variable factors
-    unary_variables: jax.Array | None
-    constant_entries: jax.Array | None  # the factors without a variable
+    states: Indices | None  # None if no state is padding
+    position: Indices | None  # of each variable in the joined classes; None for the identity
+    unary_entries: Indices | None  # the tables of one-variable factors
+    unary_variables: Indices | None
+    constant_entries: Indices | None  # the factors without a variable
     # On a forest, a bound on the steps of undamped belief propagation; 0 if there is a cycle.
-    forest_steps: jax.Array
+    forest_steps: Any
     # In a stack, which variables are real. One more follows them, which the padded factors join.
-    real: jax.Array | None = None
+    real: Indices | None = None
 
     def visible(self, by_variable: jax.Array, fill: float) -> jax.Array:
         """Results, with a stack's padding hidden."""

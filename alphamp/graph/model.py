@@ -2,7 +2,7 @@
 
 import abc
 import copy
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import equinox as eqx
@@ -12,7 +12,6 @@ from jax.typing import ArrayLike
 
 from alphamp.graph.evidence import checked_states
 from alphamp.graph.layout import Layout
-from alphamp.graph.planning import Plan
 
 
 class Compiled(eqx.Module):
@@ -30,13 +29,14 @@ class Compiled(eqx.Module):
         return by_group
 
 
-class DiscreteModel(eqx.Module):
-    groups: eqx.AbstractVar[tuple[Any, ...]]  # each has `scopes` and `log_table`
-    group_names: eqx.AbstractVar[tuple[str, ...]]
-    structure: eqx.AbstractVar[Hashable]
-    states: eqx.AbstractVar[Any]
-    full_unary: eqx.AbstractVar[jax.Array]
-    plan: eqx.AbstractVar[Plan]
+class DiscreteModel(abc.ABC):
+    # Each is a field of one subclass and a property of the other.
+    groups: Any  # a tuple; each has `scopes` and `log_table`
+    group_names: Any
+    structure: Any  # equal for models whose messages fit each other
+    states: Any
+    full_unary: Any
+    plan: Any
 
     @abc.abstractmethod
     def replace(

@@ -239,11 +239,11 @@ def _block(
     runs = slot_runs(widths, shared=len(parts) == 1 and structure.groups[parts[0].group].is_shared)
     if _is_plain(structure, parts):
         return Block(size, widths, slots, runs, parts[0].group, None, None)
-    entries: Any = np.concatenate([pool.entries(p, keep_shared=len(parts) == 1) for p in parts])
+    entries = np.concatenate([pool.entries(p, keep_shared=len(parts) == 1) for p in parts])
     if _is_whole_group(structure, parts):
         return Block(size, widths, slots, runs, parts[0].group, entries, None)
     starts = np.cumsum([0, *(group.size for group in structure.groups)])
-    factors: Any = np.concatenate([starts[part.group] + part.factors for part in parts])
+    factors = np.concatenate([starts[part.group] + part.factors for part in parts])
     return Block(size, widths, slots, runs, None, entries, factors.astype(np.int32))
 
 

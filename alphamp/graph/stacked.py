@@ -51,7 +51,7 @@ class _CompiledMember(Compiled):
         return tuple(jnp.where(mask, alpha, 1) if alpha.ndim else alpha for mask, alpha in pairs)
 
 
-class Stack(DiscreteModel):
+class Stack(DiscreteModel, eqx.Module):
     """B graphs, made by `stack`. Under `jax.vmap` it is one padded graph, without the axis B.
 
     Attributes:

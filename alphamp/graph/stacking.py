@@ -1,7 +1,7 @@
 """Padding unlike graphs to one of a few shapes, on the host."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,8 @@ MAX_STACK_BYTES = 2**32
 def stack(graphs: Iterable[FactorGraph], *, max_bytes: int = MAX_STACK_BYTES) -> Stack:
     """Pad graphs to one shape, so that one compiled program solves them all.
 
-    The numbers of variables and of each group's factors are rounded up to powers of two, and unequal
-    state counts to 2, 3, 4, 6, 8, 12, .., so a stream of batches meets only a few shapes.
+    The numbers of variables and of each group's factors are rounded up to powers of two, and
+    unequal state counts to 2, 3, 4, 6, 8, 12, .., so a stream of batches meets only a few shapes.
 
     Groups keep their names if one graph has all the names and each name has one arity. Otherwise
     they are pooled by arity, in each graph's order, as "arity2", "arity3" and so on.
@@ -43,8 +43,8 @@ def stack(graphs: Iterable[FactorGraph], *, max_bytes: int = MAX_STACK_BYTES) ->
     entries = variables * width + sum(count * width**arity for count, arity in shapes.values())
     if (needed := len(graphs) * entries * dtype.itemsize) > max_bytes:
         raise ValueError(
-            f"padding these graphs to {width} states needs {needed / 2**30:.3g} GiB, over max_bytes "
-            f"({max_bytes / 2**30:.3g} GiB); stack fewer graphs, or graphs that are more alike"
+            f"padding these graphs to {width} states needs {needed / 2**30:.3g} GiB, "
+            f"over max_bytes ({max_bytes / 2**30:.3g} GiB); stack fewer or more alike graphs"
         )
 
     states = _padded([[g.states.ravel()] for g in graphs], (variables,), np.int32)
@@ -153,7 +153,7 @@ def _plan(states: np.ndarray, groups: Sequence[StackedTable], width: int, steps:
         filled += count * arity
 
     wiring = Wiring(np.concatenate(row_variables, axis=1), None, variables + 1)
-    engine_states: Any = np.maximum(np.pad(states, [(0, 0), (0, 1)]), 1)
+    engine_states = np.maximum(np.pad(states, [(0, 0), (0, 1)]), 1)
     layout = Layout(
         rows=choose_rows(width, max((len(block.slots) for block in blocks), default=0)),
         classes=(StateClass(width, None, wiring),),
@@ -163,7 +163,7 @@ def _plan(states: np.ndarray, groups: Sequence[StackedTable], width: int, steps:
         states=engine_states,
         position=None,
         forest_steps=steps,
-        real=cast(Any, states > 0),
+        real=states > 0,
         **{name: np.concatenate(found, axis=1) if found else None for name, found in small.items()},
     )
     return Plan(layout, tuple(message_rows))

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.interpreters import ad, batching
 
+from alphamp.numerics.folding import combine_all, fold
 from alphamp.numerics.lanes import with_lanes
 from alphamp.numerics.primitives import define_primitive, materialise
-from alphamp.numerics.folding import combine_all, fold
 
 # Padded reads that cost about as much as one more bucket's kernel.
 _BUCKET_OVERHEAD = 3000

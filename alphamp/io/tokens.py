@@ -1,6 +1,5 @@
 """A text file as a stream of tokens, with errors that give the file and the line."""
 
-import itertools
 import re
 from pathlib import Path
 
@@ -25,11 +24,14 @@ class Tokens:
     def remaining(self) -> int:
         return len(self.items) - self.position
 
+    def line_lengths(self) -> list[int]:
+        """The number of tokens on each line."""
+        return [len(line.split()) for line in self._text.rstrip().split("\n")]
+
     def error(self, problem: str, position: int | None = None) -> FormatError:
         """An error at a token; by default the one just read."""
         position = self.position - 1 if position is None else position
-        ends = itertools.accumulate(len(line.split()) for line in self._text.rstrip().split("\n"))
-        lines = list(ends)
+        lines = np.cumsum(self.line_lengths())
         line = min(int(np.searchsorted(lines, position, side="right")) + 1, len(lines))
         return FormatError(f"{self.path}, line {line}: {problem}")
 

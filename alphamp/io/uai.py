@@ -127,7 +127,7 @@ def read_evidence(path: Path, states: np.ndarray) -> dict[int, int]:
     numbers = tokens.integers(tokens.remaining, "the evidence")
     if numbers in ([], [0]):
         return {}
-    if _holds_samples(numbers) and numbers[0] > 1 and len(numbers) != 1 + 2 * numbers[0]:
+    if _holds_several_samples(numbers, tokens.line_lengths()):
         raise tokens.error(f"the file holds {numbers[0]} evidence samples; only one can be read", 0)
     # A sample is a count and that many pairs, so an even length means a sample count came first.
     start = 1 if len(numbers) % 2 == 0 and numbers[0] == 1 else 0
@@ -152,9 +152,13 @@ def read_evidence(path: Path, states: np.ndarray) -> dict[int, int]:
     return evidence
 
 
-def _holds_samples(numbers: list[int]) -> bool:
-    """Whether the numbers read as a sample count followed by exactly that many samples."""
-    position, samples = 1, 0
+def _holds_several_samples(numbers: list[int], line_lengths: list[int]) -> bool:
+    """Whether the numbers are a sample count above one, and then exactly that many samples."""
+    position, lengths = 1, []
     while position < len(numbers):
-        position, samples = position + 1 + 2 * numbers[position], samples + 1
-    return position == len(numbers) and samples == numbers[0]
+        lengths.append(1 + 2 * numbers[position])
+        position += lengths[-1]
+    if position != len(numbers) or not len(lengths) == numbers[0] > 1:
+        return False
+    # Where they read as one sample too, the line breaks decide.
+    return len(numbers) != 1 + 2 * numbers[0] or list(filter(None, line_lengths)) == [1, *lengths]

@@ -18,7 +18,8 @@ class AlphaNetwork(eqx.Module):
 
     The features are the factor's arity and coupling strength, and the least, mean and greatest over
     its variables of four numbers: degree, field strength, total coupling, and the total coupling of
-    the neighbours. None depends on how variables or states are numbered. Untrained, it gives `start`.
+    the neighbours. None depends on how variables or states are numbered. Untrained, the network
+    gives `start` everywhere.
     """
 
     mlp: eqx.nn.MLP

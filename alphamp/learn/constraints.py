@@ -43,7 +43,7 @@ class Bounded(eqx.Module):
         return self.shifted(0.0)
 
     def shifted(self, offset: ArrayLike) -> jax.Array:
-        """The value after adding `offset`, such as a network's output, on the unconstrained scale."""
+        """The value after adding `offset`, such as a network's output, before constraining."""
         x = self.unconstrained + offset
         if math.isfinite(self.low) and math.isfinite(self.high):
             return self.low + (self.high - self.low) * jax.nn.sigmoid(x)

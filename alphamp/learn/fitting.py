@@ -45,7 +45,7 @@ def fit(
         data: a pytree of arrays, such as a `Stack` with its labels.
         steps: the number of updates.
         optimizer: by default Adam at a rate of 0.01. Line searches such as `optax.lbfgs()` work.
-        batch_size: if set, each step sees that many rows of the leading axis, reshuffled each epoch.
+        batch_size: if set, each step sees that many rows of the data, reshuffled each epoch.
         key: for the shuffling; a fixed one by default.
         trainable: an Equinox filter that selects what to train.
         progress: whether to show a bar; by default, on a terminal or in a notebook.
@@ -119,7 +119,7 @@ def _batches(data: Any, batch_size: int | None, key: jax.Array) -> Iterator[np.n
     lengths = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(data)}
     if len(lengths) != 1 or lengths & {(), (0,)} or batch_size < 1:
         raise ValueError(
-            f"batches need a positive batch_size and data with one leading axis, not {sorted(lengths)}"
+            f"batches need batch_size > 0 and data with one leading axis, not {sorted(lengths)}"
         )
     ((count,),) = lengths
     size, waiting = min(batch_size, count), np.zeros(0, np.int32)

@@ -9,14 +9,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Literal
 
 Lane = tuple[Any, bool]  # a value, and whether it has the batch axis
 
-_ELEMENTWISE = frozenset(
-    ("add", "add_any", "sub", "mul", "div", "max", "min", "select_n", "and", "or")
-    + ("eq", "ne", "lt", "le", "gt", "ge")
-)
+_ELEMENTWISE = {
+    *("add", "add_any", "sub", "mul", "div", "max", "min", "select_n"),
+    *("and", "or", "eq", "ne", "lt", "le", "gt", "ge"),
+}
 
 
 def with_lanes(x: jax.Array, members: int) -> jax.Array:
@@ -36,11 +35,7 @@ def _evaluate(closed: Any, args: Sequence[Lane], members: int) -> list[Lane]:
     known.update(zip(jaxpr.invars, args, strict=True))
 
     def read(var: Any) -> Lane:
-        return (
-            (jnp.asarray(var.val, var.aval.dtype), False)
-            if isinstance(var, Literal)
-            else known[var]
-        )
+        return (jnp.asarray(var.val, var.aval.dtype), False) if hasattr(var, "val") else known[var]
 
     for eqn in jaxpr.eqns:
         known.update(

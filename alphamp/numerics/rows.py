@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from alphamp.numerics.elementary import larger
-from alphamp.numerics.primitives import materialise
 from alphamp.numerics.contraction import resize, summed_product
+from alphamp.numerics.elementary import larger
 from alphamp.numerics.folding import fold
+from alphamp.numerics.primitives import materialise
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import jax.core
 import jax.numpy as jnp
 from jax import lax
 from jax.interpreters import ad, batching
@@ -81,8 +82,8 @@ def _jvp(primals: Sequence, tangents: Sequence, **params: Any) -> tuple[list, li
     run = _run if params["steps"] is None else _run_checkpointed
 
     def of_moving(*values: jax.Array) -> list[jax.Array]:
-        replaced = dict(zip(moving, values, strict=True))
-        return run(*(replaced.get(i, primal) for i, primal in enumerate(primals)), **params)
+        replaced = dict(enumerate(primals)) | dict(zip(moving, values, strict=True))
+        return run(*(replaced[i] for i in range(len(primals))), **params)
 
     return jax.jvp(of_moving, [primals[i] for i in moving], [tangents[i] for i in moving])
 
