@@ -86,7 +86,7 @@ def _bucket_degrees(degree: np.ndarray) -> list[int]:
     return chosen[::-1]
 
 
-def take(x: jax.Array, indices: jax.Array, axis: int) -> jax.Array:
+def take(x: jax.Array, indices: Any, axis: int) -> jax.Array:
     """`jnp.take` without its handling of negative and out-of-range indices."""
     where = (slice(None),) * axis + (indices,)
     return x.at[where].get(mode="promise_in_bounds", wrap_negative_indices=False)
