@@ -73,7 +73,7 @@ class PGMax:
 
 
 class Quimb:
-    """HV1BP in float32 and undamped, its cheapest setting, on `copies` members as one network."""
+    """HV1BP undamped, its cheapest setting, on `copies` members as one network."""
 
     def __init__(self, work: Workload, copies: int = 1, threads: bool = False) -> None:
         import quimb.tensor as qtn
@@ -82,9 +82,13 @@ class Quimb:
         unaries = [work.unary] * copies if work.batch is None else work.batch[:copies]
         self.unary = np.exp(np.concatenate(unaries) - np.concatenate(unaries).max(-1)[:, None])
         variables, states = work.unary.shape
+        # It multiplies all of a variable's messages, which in float32 underflows at a high degree.
+        degree = np.bincount(np.concatenate([scopes.ravel() for scopes, _ in work.groups])).max()
+        dtype = np.float32 if degree * np.log(states) < 50 else np.float64
+        self.unary = self.unary.astype(dtype)
         tensors = [qtn.Tensor(row, inds=[f"x{i}"]) for i, row in enumerate(self.unary)]
         for scopes, table in work.groups:
-            tables = np.exp(_each_table(scopes, table))
+            tables = np.exp(_each_table(scopes, table).astype(dtype))
             # HV1BP stacks tensors by rank, so every index must have one size.
             tables = np.pad(tables, [(0, 0)] + [(0, states - k) for k in tables.shape[1:]])
             for copy in range(copies):
@@ -96,7 +100,7 @@ class Quimb:
         for index, tensor_ids in network.ind_map.items():
             for tensor_id in tensor_ids:
                 messages[index, tensor_id] = self.unary[int(index[1:])]
-                messages[tensor_id, index] = np.ones(states, np.float32)
+                messages[tensor_id, index] = np.ones(states, dtype)
         self.bp = HV1BP(network, messages=messages, thread_pool=threads, normalize="L1")
         self.start = jax.tree.map(np.copy, self.bp.messages)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import alphamp as amp
 
-UAI_MODELS = ("Segmentation_11", "ObjectDetection_12", "Promedus_13")
+UAI_MODELS = ("Segmentation_11", "ObjectDetection_12", "relational_4")
 
 
 @dataclass

@@ -16,7 +16,7 @@ from alphamp.graph.wiring import wire
 from alphamp.numerics.rows import Rows
 
 # Table entries a step that we would rather pad than compile and launch one more kernel.
-_KERNEL_OVERHEAD = 20_000
+_KERNEL_OVERHEAD = 12_000
 # A state of a message costs about as much as this many table entries.
 _STATE_COST = 6
 
@@ -169,7 +169,7 @@ def _merge(structure: Structure, parts: Sequence[Part]) -> list[list[Part]]:
     blocks: dict[Any, list[Part]] = defaultdict(list)
     for number, (part, size) in enumerate(zip(parts, sizes, strict=True)):
         shared = structure.groups[part.group].is_shared
-        alone = size > 2 * _KERNEL_OVERHEAD and (shared or 8 * size > total)
+        alone = size > 4 * _KERNEL_OVERHEAD and (shared or 8 * size > total)
         blocks[number if alone else part.widths].append(part)
     return list(blocks.values())
 
