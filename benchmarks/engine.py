@@ -1,5 +1,7 @@
 """Twenty parallel steps of message passing, beside PGMax and quimb."""
 
+import functools
+import math
 import statistics
 from collections.abc import Callable
 
@@ -13,6 +15,7 @@ from benchmarks.timing import best_seconds, seconds
 from benchmarks.workloads import Workload
 
 STEPS = 20
+ROUNDS = 3
 
 
 def alphamp_program(work: Workload, damping: float = 0.5) -> tuple[Callable, tuple]:
@@ -55,16 +58,16 @@ def measure(work: Workload) -> dict[str, float]:
     check_agreement(work, next(iter(pgmax.values()))(), quimb)
 
     together = min(work.members, 8)
-    quimb_times = []
+    calls = [("alphamp", 1, lambda: program(*arguments))]
+    calls += [("pgmax", 1, run) for run in pgmax.values()]
     for copies, threads in {(1, False), (together, False), (together, True)}:
-        peer = Quimb(work, copies, threads)
-        quimb_times.append(best_seconds(lambda p=peer: p.run(STEPS)) * work.members / copies)
-    return {
-        "first_call": first_call,
-        "pgmax": min(best_seconds(run) for run in pgmax.values()),
-        "quimb": min(quimb_times),
-        "alphamp": best_seconds(lambda: program(*arguments)),
-    }
+        run = functools.partial(Quimb(work, copies, threads).run, STEPS)
+        calls.append(("quimb", work.members / copies, run))
+    times = {"first_call": first_call}
+    # In turns, so that a slow spell of the machine does not fall on one library alone.
+    for name, repeats, call in calls * ROUNDS:
+        times[name] = min(times.get(name, math.inf), repeats * best_seconds(call))
+    return times
 
 
 def report(workloads: dict[str, Callable[[], Workload]]) -> None:

@@ -12,7 +12,7 @@ def seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def best_seconds(call: Callable[[], object], budget: float = 0.6) -> float:
+def best_seconds(call: Callable[[], object], budget: float = 0.3) -> float:
     """The fastest of at least three calls, repeated for `budget` seconds after a warm-up."""
     seconds(call)
     times = []

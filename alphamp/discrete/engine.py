@@ -143,7 +143,7 @@ def _solve_in(
         local_log_z=reported(layout.visible(local_log_z, 0).reshape(shape[:-1]), no_log_z),
         status=status,
         converged=converged,
-        steps=solution.steps,
+        steps=jnp.where(invalid, 0, solution.steps),
         residual=solution.residual.astype(dtype),
         is_exact=converged & potentials.is_bp & (layout.forest_steps > 0),
         messages=tuple(reported(m, 0) for m in messages),

@@ -15,8 +15,11 @@ from alphamp.graph.structure import Group, Structure
 from alphamp.graph.wiring import wire
 from alphamp.numerics.rows import Rows
 
-# Table entries a step that we would rather pad than compile and launch one more kernel.
-_KERNEL_OVERHEAD = 12_000
+# Costs are in table entries a step. Beyond a few kernels, compiling them is what the user waits for.
+_KERNEL_COST = 3_000
+_COMPILE_COST = 60_000
+_QUICKLY_COMPILED = 11
+_LARGE_PART = 50_000
 # A state of a message costs about as much as this many table entries.
 _STATE_COST = 6
 
@@ -139,9 +142,10 @@ def _choose_widths(structure: Structure) -> list[int]:
         merged: Counter[tuple[int, ...]] = Counter()
         for shape, count in shapes.items():
             merged[tuple(wider[width] for width in shape)] += count
-        return 4 * _KERNEL_OVERHEAD * len(kept) + sum(
-            len(shape) * (_KERNEL_OVERHEAD + count * math.prod(shape))
-            + _STATE_COST * count * sum(shape)
+        kernels = 2 * len(kept) + sum(len(slot_runs(sorted(shape), False)) for shape in merged)
+        overhead = _KERNEL_COST * kernels + _COMPILE_COST * max(0, kernels - _QUICKLY_COMPILED)
+        return overhead + sum(
+            count * (len(shape) * math.prod(shape) + _STATE_COST * sum(shape))
             for shape, count in merged.items()
         )
 
@@ -169,7 +173,7 @@ def _merge(structure: Structure, parts: Sequence[Part]) -> list[list[Part]]:
     blocks: dict[Any, list[Part]] = defaultdict(list)
     for number, (part, size) in enumerate(zip(parts, sizes, strict=True)):
         shared = structure.groups[part.group].is_shared
-        alone = size > 4 * _KERNEL_OVERHEAD and (shared or 8 * size > total)
+        alone = size > _LARGE_PART and (shared or 8 * size > total)
         blocks[number if alone else part.widths].append(part)
     return list(blocks.values())
 
