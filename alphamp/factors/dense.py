@@ -17,7 +17,7 @@ from alphamp.numerics.contraction import resize, summed_product
 from alphamp.numerics.elementary import exp, larger, log
 from alphamp.numerics.folding import LONGEST_UNROLLED, Combine, combine_all, unstack
 from alphamp.numerics.means import logsumexp
-from alphamp.numerics.primitives import materialise
+from alphamp.numerics.primitives import materialise, materialise_value
 from alphamp.numerics.rows import Rows
 
 # Slots that are contracted together, their rows one after the other.
@@ -39,14 +39,14 @@ def arrange(
     tables: jax.Array, widths: Sequence[int], runs: Sequence[Run], rows: Rows
 ) -> tuple[jax.Array, ...]:
     """For each run, a stack of `Rows` over its states, one for each configuration of the others."""
-    full = materialise(tables).reshape((*widths, -1) if rows.state_axis == 0 else (-1, *widths))
+    full = materialise_value(tables).reshape((*widths, -1) if rows.state_axis == 0 else (-1, *widths))
 
     def toward(slot: int) -> jax.Array:
         moved = jnp.moveaxis(full, (slot, -1) if rows.state_axis == 0 else (0, slot + 1), (-2, -1))
         return moved.reshape(-1, *moved.shape[-2:])
 
     joined = (jnp.concatenate([toward(slot) for slot in run], 1 + rows.row_axis) for run in runs)
-    return tuple(map(materialise, joined))
+    return tuple(map(materialise_value, joined))
 
 
 def inputs_of(run: Run, slots: Sequence[jax.Array], rows: Rows) -> list[jax.Array]:

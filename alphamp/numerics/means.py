@@ -15,14 +15,14 @@ from alphamp.numerics.elementary import (
     scaled_log1p,
 )
 from alphamp.numerics.folding import fold
-from alphamp.numerics.primitives import materialise
+from alphamp.numerics.primitives import materialise, materialise_value
 
 
 def logsumexp(x: jax.Array, axis: int) -> jax.Array:
     """log sum exp of finite values, keeping `axis` at length one."""
     top = materialise(lax.stop_gradient(fold(larger, x, axis)))
     shifted = exp(x - top)
-    return top + log(resize(materialise(shifted) if x.shape[axis] > 2 else shifted, axis, 1))
+    return top + log(resize(materialise_value(shifted) if x.shape[axis] > 2 else shifted, axis, 1))
 
 
 def power_mean(x: jax.Array, log_weights: jax.Array, alpha: jax.Array, axis: int) -> jax.Array:

@@ -46,6 +46,15 @@ def materialise(x: jax.Array) -> jax.Array:
     return _materialise_p.bind(x) if x.ndim and x.size else x
 
 
+@jax.custom_jvp
+def materialise_value(x: jax.Array) -> jax.Array:
+    """`materialise`, except for tangents and cotangents: for arrays as large as the tables."""
+    return materialise(x)
+
+
+materialise_value.defjvp(lambda primals, tangents: (materialise_value(*primals), tangents[0]))
+
+
 @jax.custom_batching.custom_vmap
 def for_all_members(flag: jax.Array) -> jax.Array:
     """Whether `flag` holds throughout every enclosing `vmap`; `cond` on it takes one branch."""

@@ -9,6 +9,7 @@ from jax import lax
 
 from alphamp.solvers.loops import repeat_while
 from alphamp.solvers.problem import Problem, State, damp, largest_magnitude
+from alphamp.solvers.status import Status, one_unless_failed
 
 # A test costs a pass over the state, and on a GPU a wait for the device.
 STEPS_PER_TEST = 5
@@ -77,8 +78,11 @@ def _implicit_jvp(primals: tuple, tangents: tuple, *, throw: bool) -> tuple[Stat
     def solve(apply: Callable[[State], State], target: State) -> State:
         solution, solved = _solve_linear(apply, target, damping, tol, limit)
         if throw:
-            return eqx.error_if(solution, converged & ~solved, _BACKWARD_FAILURE)
-        return jax.tree.map(lambda v: jnp.where(solved, v, jnp.nan), solution)
+            status = jnp.where(converged & ~solved, Status.NOT_CONVERGED, Status.OK)
+            one = one_unless_failed(status, {Status.NOT_CONVERGED: _BACKWARD_FAILURE})
+        else:
+            one = jnp.where(solved, 1, jnp.nan)
+        return jax.tree.map(lambda v: v * one, solution)
 
     return x, lax.custom_linear_solve(matvec, source, solve, solve)
 
