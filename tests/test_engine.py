@@ -204,3 +204,30 @@ def test_the_residual_is_the_change_of_one_more_undamped_step():
     change = jnp.diff(after.messages[0] - before.messages[0], axis=0)
     np.testing.assert_allclose(before.residual, jnp.abs(change).max(), rtol=1e-4)
     assert not before.converged and before.status == amp.Status.OK
+
+
+def test_old_evidence_does_not_survive_on_a_cycle_of_hard_constraints():
+    equal = amp.Table([[0, 1], [1, 2], [2, 0]], np.where(np.eye(2), 0, -np.inf))
+    graph = amp.FactorGraph(np.array([[0, 3.0]] * 3), factors={"equal": equal})
+    for other in (graph.observe({0: 0}), graph.replace(unary=-graph.unary)):
+        warm = amp.infer(graph, init=amp.infer(other))
+        np.testing.assert_allclose(warm.marginals[:, 1], 1, atol=1e-3)
+
+
+def test_one_large_penalty_does_not_loosen_the_tolerance():
+    model = models.grid(states=3)
+    model.unary[0, 1] = -1000
+    assert_agrees(amp.infer(model.graph()), fixed_point(model))
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(seed=st.integers(0, 2**31), scale=st.sampled_from([30, 300, 1500]))
+def test_rounding_in_large_potentials_does_not_prevent_convergence(seed, scale):
+    # The unaries cancel most of the tables, which leaves soft beliefs and large rounding errors.
+    model = models.grid(states=3, seed=seed)
+    edges, table = model.groups["pair"]
+    offsets = scale * rng(seed).random((len(edges), 3))
+    hard = replace(model.with_table("pair", table + offsets[:, :, None]), unary=model.unary.copy())
+    np.subtract.at(hard.unary, edges[:, 0], offsets)
+    found = amp.infer(hard.graph()).marginals
+    np.testing.assert_allclose(found, fixed_point(model).marginals, atol=3e-5 + 1e-6 * scale)

@@ -191,3 +191,16 @@ def test_gradient_of_the_damping():
     found = jax.grad(lambda d: amp.infer(graph, solver=amp.Unroll(3, d)).marginals[4, 0])(0.4)
     expected = central_difference(lambda d: pass_messages(model, 1, 3, d).marginals[4, 0], 0.4, 1)
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_vanishing_cotangent_is_no_failure():
+    graph = models.grid(states=3).graph()
+
+    @jax.jit
+    @jax.grad
+    def slope(graph, weight):
+        return weight * amp.infer(graph).marginals[4, 0]
+
+    np.testing.assert_allclose(slope(graph.observe({4: 0}), 1.0).unary, 0, atol=1e-30)
+    tiny, unit = (np.asarray(slope(graph, weight).unary, float) for weight in (1e-33, 1.0))
+    np.testing.assert_allclose(1e33 * tiny, unit, atol=1e-4)

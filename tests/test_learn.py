@@ -90,7 +90,7 @@ def test_maximum_likelihood_recovers_a_chain_with_a_hidden_variable():
 
     fitted = learn.fit(crf, loss, (rows, visible), steps=400, optimizer=optax.adam(0.1))
     assert fitted.losses[-1] == pytest.approx(-visible @ np.log(visible), abs=2e-3)
-    assert fitted.losses[0] > fitted.losses[-1] + 0.05 and fitted.model.alpha == 1.0
+    assert fitted.losses[0] > fitted.losses[-1] + 0.05
 
 
 def test_alpha_is_learned_within_its_range_and_survives_saving(tmp_path):
@@ -115,9 +115,40 @@ def test_a_layer_applies_its_shared_table_to_other_graphs():
     own, other = (models.grid((n,), 3, shared=True, seed=n) for n in (2, 4))
     crf = learn.CRF(amp.FactorGraph(states=own.states, factors=own.graph().factors))
     truth = enumerate_exactly(other.with_table("pair", own.groups["pair"][1]))
-    stack = amp.stack([own.graph(), other.graph()])
-    np.testing.assert_allclose(crf(other.unary, other.graph()).log_z, truth.log_z, atol=1e-5)
-    np.testing.assert_allclose(crf(stack.unary, stack).log_z[1], truth.log_z, atol=1e-5)
+    stack, bare = (
+        amp.stack([own.graph(), other.graph()]),
+        other.graph().replace(unary=0 * other.unary),
+    )
+    np.testing.assert_allclose(crf(other.unary, bare).log_z, truth.log_z, atol=1e-5)
+    np.testing.assert_allclose(crf(0 * stack.unary, stack).log_z[1], truth.log_z, atol=1e-5)
+    assert crf(other.unary, bare.observe({0: 1})).marginals[0, 1] == 1
+    with pytest.raises(ValueError, match="no group 'pair'"):
+        crf(other.unary, amp.FactorGraph(states=other.states))
+    by_factor = amp.FactorGraph(states=[3] * 4, factors=models.grid((4,), 3).graph().factors)
+    with pytest.raises(ValueError, match="a table a factor"):
+        learn.CRF(by_factor)(other.unary, bare)
+
+
+def test_a_plain_optax_loop_sees_only_trainable_arrays():
+    graph = models.grid((2, 2)).graph()
+    fixed = learn.CRF(graph, 0.5, temperature=2.0, solver=amp.Converge(1e-4, 100))
+    assert len(jax.tree.leaves(fixed)) == 2
+    crf = learn.CRF(graph, learn.AlphaNetwork(key=KEY), solver=amp.Unroll(3))
+    slopes = jax.grad(lambda c: learn.marginal_cross_entropy(c(graph.unary), [0, 1, 1, 0]))(crf)
+    assert slopes.alpha.mlp.layers[-1].weight.any() and slopes.graph.unary.any()
+
+
+def test_labels_for_a_swept_stack_and_traced_labels_out_of_range():
+    model = models.grid((2,), 3)
+    swept = amp.sweep(amp.stack([model.graph()] * 2), [0.5, 1.0, 2.0])
+    labels = np.ones((2, 16), int)
+    found = learn.marginal_cross_entropy(swept, labels)
+    np.testing.assert_allclose(
+        found[1], -np.log(enumerate_exactly(model).marginals[:, 1]).sum(), 1e-5
+    )
+    labels[1, 0] = 3
+    found = jax.jit(learn.marginal_cross_entropy)(swept, labels)
+    assert np.isfinite(found[:, 0]).all() and (found[:, 1] == np.inf).all()
 
 
 def test_the_alpha_network_ignores_numbering_and_padding():
@@ -173,5 +204,5 @@ def test_a_failed_step_hands_back_the_last_good_model():
     def hasty(graph, _):
         return amp.infer(graph, solver=amp.Converge(max_steps=1)).log_z
 
-    with pytest.raises(learn.TrainingError, match="did not converge"):
+    with pytest.raises(learn.TrainingError, match=r"^at step 0, message passing did not converge"):
         learn.fit(models.grid().graph(), hasty, steps=1)

@@ -100,3 +100,20 @@ def test_the_engine_lowers_for_cuda_with_full_precision_products(solver):
 def test_importing_the_package_does_not_import_jax():
     code = "import sys, alphamp, alphamp.cli.main; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_beliefs_can_be_the_carry_of_an_annealing_loop():
+    model = models.grid()
+    bare = amp.FactorGraph(states=model.states, factors=model.graph().factors)
+
+    def cool(beliefs, t):
+        return amp.infer(bare.replace(unary=model.unary), t, temperature=t, init=beliefs), None
+
+    beliefs, _ = jax.lax.scan(cool, amp.infer(bare), jnp.array([2.0, 0.8]))
+    assert_agrees(beliefs, fixed_point(model, 0.8, temperature=0.8))
+
+
+def test_a_graph_that_left_vmap_gets_advice():
+    batch = jax.tree.map(lambda leaf: jnp.stack([leaf] * 2), models.grid().graph())
+    with pytest.raises(ValueError, match="batch axis"):
+        amp.infer(batch)

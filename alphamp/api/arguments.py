@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from alphamp.discrete.engine import Solver
-from alphamp.discrete.potentials import Alphas
+from alphamp.discrete.potentials import LARGEST_ALPHA, Alphas
 from alphamp.factors.arrays import as_parameter
+from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel
 from alphamp.numerics.primitives import is_traced
 
@@ -15,6 +16,8 @@ from alphamp.numerics.primitives import is_traced
 def check_model_and_solver(verb: str, model: Any, solver: Any) -> None:
     if not isinstance(model, DiscreteModel):
         raise TypeError(f"{verb} needs a FactorGraph or a Stack, not {type(model).__name__}")
+    if isinstance(model, FactorGraph) and model.has_batched_parameters:
+        raise ValueError(f"this graph's parameters have a batch axis; use jax.vmap({verb})")
     if not isinstance(solver, Solver):
         raise TypeError(f"solver must be Converge(..) or Unroll(..), not {solver!r}")
 
@@ -30,8 +33,8 @@ def _number(value: Any, name: str) -> Any:
 
 def _checked_alpha(value: Any, name: str) -> Any:
     value = _number(value, name)
-    if not is_traced(value) and not np.isfinite(value).all():
-        raise ValueError(f"{name} must be finite, but it holds NaN or an infinity")
+    if not is_traced(value) and not np.all(np.abs(np.asarray(value)) <= LARGEST_ALPHA):
+        raise ValueError(f"{name} must be finite, and at most {LARGEST_ALPHA:g} in size")
     return value
 
 

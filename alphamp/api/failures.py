@@ -19,7 +19,7 @@ EXPLANATIONS = {
         "Check the evidence; throw=False reports log_z = -inf"
     ),
     Status.INVALID_INPUT: (
-        "invalid input: a log-potential is NaN or +inf, alpha is not finite, the temperature is "
+        "invalid input: a log-potential is NaN or +inf, alpha is NaN or huge, the temperature is "
         "not positive, or a solver setting is out of range. throw=False shows which members"
     ),
     Status.NO_SUPPORT: (

@@ -11,8 +11,8 @@ from alphamp.api.arguments import check_model_and_solver, parse_alpha, parse_tem
 from alphamp.api.failures import raise_on_failure
 from alphamp.discrete import engine
 from alphamp.discrete.beliefs import Beliefs
-from alphamp.discrete.form import Messages
-from alphamp.graph.model import DiscreteModel
+from alphamp.discrete.warm_start import WarmStart
+from alphamp.graph.model import DiscreteModel, with_fields
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.unroll import Unroll
 
@@ -50,7 +50,8 @@ def infer(
         raise ValueError(f"unknown family {family!r}; None selects the factorised one")
     start = None if init is None else _warm_start(init, model)
     outcome, settings = solve(model, alpha, parse_temperature(temperature), solver, start, throw)
-    return Beliefs(*(raise_on_failure(outcome) if throw else outcome), model, *settings)
+    outcome = raise_on_failure(outcome) if throw else outcome
+    return Beliefs(*outcome, with_fields(model, unary=model.full_unary), *settings)
 
 
 def solve(
@@ -58,7 +59,7 @@ def solve(
     alpha: Any,
     temperature: Any,
     solver: engine.Solver,
-    start: Messages | None,
+    start: WarmStart | None,
     throw: bool,
 ) -> tuple[engine.Outcome, tuple]:
     """The unchecked outcome, and alpha and temperature as `Beliefs` keeps them.
@@ -67,6 +68,8 @@ def solve(
     """
     settings = (parse_alpha(alpha, model), temperature)
     outcome = engine.run(model, *settings, solver, start, throw)
+    # A literal 1 is a leaf like any other value, so that `Beliefs` can be a loop's carry.
+    settings = tuple(1.0 if setting is None else setting for setting in settings)
     if model.batch_shape:  # every leaf of a batch has its axis
         settings = jax.tree.map(
             lambda x: x if jnp.ndim(x) else jnp.full(model.batch_shape, x), settings
@@ -74,7 +77,7 @@ def solve(
     return outcome, settings
 
 
-def _warm_start(init: Beliefs, model: DiscreteModel) -> Messages:
+def _warm_start(init: Beliefs, model: DiscreteModel) -> WarmStart:
     if not isinstance(init, Beliefs):
         raise TypeError(f"init must be the Beliefs of an earlier call, not {type(init).__name__}")
     if init.graph.structure != model.structure:
@@ -84,4 +87,4 @@ def _warm_start(init: Beliefs, model: DiscreteModel) -> Messages:
             f"init is a batch of shape {init.status.shape}, but the model's batch has "
             f"shape {model.batch_shape}; map over them with jax.vmap"
         )
-    return init.messages
+    return WarmStart(init.messages, (init.graph.full_unary, *init.graph.tables))

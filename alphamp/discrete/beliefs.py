@@ -53,7 +53,7 @@ class Beliefs(eqx.Module):
     def _group_marginals(self, number: int) -> jax.Array:
         def of_one(beliefs: Beliefs) -> jax.Array:
             graph, alphas = beliefs.graph, beliefs.alphas
-            alpha = alphas[number] if isinstance(alphas, tuple) else 1 if alphas is None else alphas
+            alpha = alphas[number] if isinstance(alphas, tuple) else alphas
             group = graph.groups[number]
             marginals = table_marginals(
                 graph.plan.layout,

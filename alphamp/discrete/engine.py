@@ -12,6 +12,7 @@ from alphamp.discrete.exponential_form import ExponentialForm, OddsForm
 from alphamp.discrete.form import Form, Messages
 from alphamp.discrete.log_form import LogForm
 from alphamp.discrete.potentials import Alphas, Potentials, prepare
+from alphamp.discrete.warm_start import WarmStart
 from alphamp.graph.layout import Layout
 from alphamp.graph.model import Compiled, DiscreteModel
 from alphamp.numerics.primitives import for_all_members, is_traced
@@ -41,7 +42,7 @@ def run(
     alphas: Alphas,
     temperature: Any,
     solver: Solver,
-    start: Messages | None,
+    start: WarmStart | None,
     throw: bool,
 ) -> Outcome:
     """Solve a model, or each member of a stack. `throw` concerns only a backward solve."""
@@ -51,23 +52,24 @@ def run(
         return jax.vmap(lambda m, a, s: member(m, a, start=s), (0, alpha_axes, 0))(
             model, alphas, start
         )
-    potentials, fits = _prepare(model.compiled(), alphas, temperature, start)
+    potentials, messages, fits = _prepare(model.compiled(), alphas, temperature, start)
     # Where the choice of form is already known, only that form is compiled.
     exponential = None if is_traced(fits) else bool(fits)
-    return _solve(potentials, fits, solver, start, model.full_unary.shape, exponential, throw)
+    return _solve(potentials, fits, solver, messages, model.full_unary.shape, exponential, throw)
 
 
 @jax.jit
 def _prepare(
-    compiled: Compiled, alphas: Alphas, temperature: Any, start: Messages | None
-) -> tuple[Potentials, jax.Array]:
+    compiled: Compiled, alphas: Alphas, temperature: Any, start: WarmStart | None
+) -> tuple[Potentials, Messages | None, jax.Array]:
     # Inside a user's jit these may be constants, which XLA would fold in its slow interpreter.
     compiled = lax.optimization_barrier(compiled)
     if isinstance(alphas, tuple):
         alphas = compiled.real_alphas(alphas)
     potentials = prepare(*compiled.operands(), alphas, temperature)
-    fits = exponential_form.fits(*lax.stop_gradient((potentials, start)))
-    return potentials, for_all_members(fits)
+    messages = None if start is None else start.for_model(compiled, potentials)
+    fits = exponential_form.fits(*lax.stop_gradient((potentials, messages)))
+    return potentials, messages, for_all_members(fits)
 
 
 @functools.partial(jax.jit, static_argnames=("shape", "exponential", "throw"))

@@ -119,9 +119,12 @@ class LogForm(Form):
         layout = self.potentials.layout
         cavities = self._scaled(self.cavities(self.potentials.beliefs(x), x))
         updates = [list(self._block_updates(n, cavities)) for n in range(len(layout.blocks))]
+        return self.enter(tuple(map(materialise, layout.join_runs(updates))))
+
+    def enter(self, messages: Messages) -> Any:
+        rows = self.potentials.layout.rows
         return tuple(
-            jnp.where(is_dead(u), DEAD, larger(layout.rows.peak_at_zero(u), self.floor))
-            for u in map(materialise, layout.join_runs(updates))
+            jnp.where(is_dead(m), DEAD, larger(rows.peak_at_zero(m), self.floor)) for m in messages
         )
 
     def first_messages(self, cavities: Sequence[jax.Array]) -> list[FirstMessage]:
@@ -134,11 +137,6 @@ class LogForm(Form):
             )
             for number, table in enumerate(self.potentials.tables)
         ]
-
-    def enter(self, messages: Messages) -> Any:
-        """A state that other evidence had killed must be able to come back."""
-        rows = self.potentials.layout.rows
-        return tuple(larger(rows.peak_at_zero(m), self.floor) for m in messages)
 
     def residual(self, x: Any, updated: Any) -> jax.Array:
         # Down near the floor, messages say "impossible" whatever their digits are.

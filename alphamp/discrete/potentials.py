@@ -23,6 +23,8 @@ Alpha = jax.Array | None
 # One alpha for the graph, or for each group a scalar or one a factor.
 Alphas = Alpha | tuple[jax.Array, ...]
 
+# Alpha times a finite potential must not reach the values that stand for hard zeros.
+LARGEST_ALPHA = 1e4
 # A penalty this large is a zero to float arithmetic, and says nothing about rounding.
 _LARGEST_TELLING_RANGE = 2000.0
 # In a block with fewer entries, looking for zeros costs less than a branch to skip it.
@@ -120,8 +122,10 @@ def prepare(
 ) -> Potentials:
     rows, dtype = layout.rows, jnp.result_type(jnp.float32, unary, *tables)
     alphas = jax.tree.map(lambda alpha: jnp.asarray(alpha, dtype), alphas)
-    valid = [jnp.all(jnp.isfinite(alpha)) for alpha in jax.tree.leaves(alphas)]
-    alphas = jax.tree.map(lambda alpha: jnp.where(jnp.isfinite(alpha), alpha, 1), alphas)
+    valid = [jnp.all(jnp.abs(alpha) <= LARGEST_ALPHA) for alpha in jax.tree.leaves(alphas)]
+    alphas = jax.tree.map(
+        lambda alpha: jnp.where(jnp.abs(alpha) <= LARGEST_ALPHA, alpha, 1), alphas
+    )
     if temperature is not None:
         temperature = jnp.asarray(temperature, dtype)
         valid.append(temperature > 0)

@@ -39,7 +39,9 @@ def arrange(
     tables: jax.Array, widths: Sequence[int], runs: Sequence[Run], rows: Rows
 ) -> tuple[jax.Array, ...]:
     """For each run, a stack of `Rows` over its states, one for each configuration of the others."""
-    full = materialise_value(tables).reshape((*widths, -1) if rows.state_axis == 0 else (-1, *widths))
+    full = materialise_value(tables).reshape(
+        (*widths, -1) if rows.state_axis == 0 else (-1, *widths)
+    )
 
     def toward(slot: int) -> jax.Array:
         moved = jnp.moveaxis(full, (slot, -1) if rows.state_axis == 0 else (0, slot + 1), (-2, -1))

@@ -68,6 +68,13 @@ class FactorGraph(DiscreteModel, eqx.Module):
     def plan(self) -> Plan:
         return plan(self.structure)
 
+    @property
+    def has_batched_parameters(self) -> bool:
+        """True of a graph that has come out of `vmap`, and can only go back into one."""
+        shapes = zip(self.tables, self.structure.groups, strict=True)
+        batched_unary = self.unary is not None and self.unary.ndim != len(self.shape) + 1
+        return batched_unary or any(table.shape != group.table_shape for table, group in shapes)
+
     def replace(
         self, *, unary: ArrayLike | None = None, factors: Mapping[str, Any] | None = None
     ) -> "FactorGraph":

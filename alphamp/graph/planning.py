@@ -15,7 +15,7 @@ from alphamp.graph.structure import Group, Structure
 from alphamp.graph.wiring import wire
 from alphamp.numerics.rows import Rows
 
-# Costs are in table entries a step. Beyond a few kernels, compiling them is what the user waits for.
+# Costs are in table entries a step. Beyond a few kernels, the user waits for the compiler.
 _KERNEL_COST = 3_000
 _COMPILE_COST = 60_000
 _QUICKLY_COMPILED = 11

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from alphamp.factors.arrays import as_parameter
-from alphamp.factors.table import real_entries
+from alphamp.factors.table import Table, real_entries
 from alphamp.graph.evidence import observed_unary
 from alphamp.graph.layout import Layout
 from alphamp.graph.model import Compiled, DiscreteModel, with_fields
@@ -110,6 +110,8 @@ class Stack(DiscreteModel, eqx.Module):
         for name, table in (factors or {}).items():
             if name not in groups:
                 raise ValueError(f"there is no group {name!r}; the groups are {list(groups)}")
+            if isinstance(table, Table):
+                raise TypeError(f"group {name!r}: a stack keeps its scopes, so pass only an array")
             table, group = as_parameter(table, f"group {name!r}"), groups[name]
             full = group.log_table.shape
             if table.shape not in (full, shared := full[group.mask.ndim :]):

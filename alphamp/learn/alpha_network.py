@@ -13,6 +13,13 @@ _FEATURES = 14
 _DEEPEST = 20.0
 
 
+class _Silu(eqx.Module):
+    """As a module, since a bare function would be a leaf, which plain `jax.grad` refuses."""
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return jax.nn.silu(x)
+
+
 class AlphaNetwork(eqx.Module):
     """A small MLP from local features of a factor to its alpha, for graphs of any size.
 
@@ -35,7 +42,7 @@ class AlphaNetwork(eqx.Module):
         width: int = 32,
         depth: int = 2,
     ) -> None:
-        mlp = eqx.nn.MLP(_FEATURES, "scalar", width, depth, jax.nn.silu, key=key)
+        mlp = eqx.nn.MLP(_FEATURES, "scalar", width, depth, _Silu(), eqx.nn.Identity(), key=key)
         self.mlp = eqx.tree_at(lambda m: m.layers[-1], mlp, replace_fn=_zeroed)
         self.start = Bounded(start, low, high)
 

@@ -10,13 +10,29 @@ from jax.typing import ArrayLike
 from alphamp.api.inference import infer
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.engine import Solver
-from alphamp.factors.arrays import as_parameter
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel
 from alphamp.learn.alpha_network import AlphaNetwork
 from alphamp.learn.constraints import Bounded
 from alphamp.learn.losses import partial_nll, surrogate_nll
 from alphamp.solvers.converge import Converge
+
+
+class _Fixed(eqx.Module):
+    """A Python number kept out of the leaves, where an optimiser would find it."""
+
+    value: float = eqx.field(static=True)
+
+
+def _fixed(settings: Any) -> Any:
+    return jax.tree.map(lambda x: _Fixed(x) if isinstance(x, int | float) else x, settings)
+
+
+def _values(settings: Any) -> Any:
+    def is_wrapped(x: Any) -> bool:
+        return isinstance(x, _Fixed | Bounded)
+
+    return jax.tree.map(lambda x: x.value if is_wrapped(x) else x, settings, is_leaf=is_wrapped)
 
 
 class CRF(eqx.Module):
@@ -27,10 +43,11 @@ class CRF(eqx.Module):
         alpha: a Python number stays fixed. A JAX array, a `Bounded`, a dict of these by group, or
             an `AlphaNetwork` is trained with the tables.
         temperature: a number, an array or a `Bounded`, in the same way.
-        solver: as for `infer`; its settings are not trained.
+        solver: as for `infer`; settings that are Python numbers stay fixed.
 
     Each method takes one example; use `jax.vmap` for a batch. Each also takes `graph=`, another
     graph or stack with the same group names, to which the layer's shared tables are applied.
+    That graph's unary, and so its evidence, is added to the scores.
     """
 
     graph: FactorGraph
@@ -49,20 +66,27 @@ class CRF(eqx.Module):
         if not isinstance(graph, FactorGraph):
             raise TypeError(f"a CRF needs a FactorGraph, not {type(graph).__name__}")
         self.graph = graph
-        self.alpha = dict(alpha) if isinstance(alpha, Mapping) else alpha
-        self.temperature = temperature
-        self.solver = Converge() if solver is None else solver
+        self.alpha = _fixed(dict(alpha) if isinstance(alpha, Mapping) else alpha)
+        self.temperature = _fixed(temperature)
+        self.solver = _fixed(Converge() if solver is None else solver)
 
     def model(self, unary: ArrayLike, graph: DiscreteModel | None = None) -> DiscreteModel:
         """The graph that the layer solves for these scores."""
-        unary = as_parameter(unary, "unary")
-        if graph is not None:
-            if self.graph.unary is not None:
-                raise ValueError("this layer's bias belongs to its own graph; build it from states")
-            tables = dict(zip(self.graph.group_names, self.graph.tables, strict=True))
-            return graph.replace(unary=unary, factors=tables)
-        model = self.graph.replace(unary=unary)
-        return model if self.graph.unary is None else model.replace(unary=unary + self.graph.unary)
+        base = self.graph if graph is None else graph.replace(factors=self._shared_tables(graph))
+        model = base.replace(unary=unary)
+        return model.replace(unary=model.full_unary + base.full_unary)
+
+    def _shared_tables(self, graph: DiscreteModel) -> dict[str, jax.Array]:
+        if self.graph.unary is not None:
+            raise ValueError("this layer's bias belongs to its own graph; build it from states")
+        for group in self.graph.structure.groups:
+            if not group.is_shared:
+                raise ValueError(
+                    f"group {group.name!r} has a table a factor, so it fits no other graph"
+                )
+            if group.name not in graph.group_names:
+                raise ValueError(f"the graph has no group {group.name!r}, only {graph.group_names}")
+        return dict(zip(self.graph.group_names, self.graph.tables, strict=True))
 
     def __call__(
         self, unary: ArrayLike, graph: DiscreteModel | None = None, **options: Any
@@ -95,10 +119,4 @@ class CRF(eqx.Module):
 
     def _settings(self, model: DiscreteModel) -> dict[str, Any]:
         alpha = self.alpha(model) if isinstance(self.alpha, AlphaNetwork) else self.alpha
-        settings = {"alpha": alpha, "temperature": self.temperature}
-        plain = jax.tree.map(_value, settings, is_leaf=lambda x: isinstance(x, Bounded))
-        return plain | {"solver": jax.lax.stop_gradient(self.solver)}
-
-
-def _value(setting: Any) -> Any:
-    return setting.value if isinstance(setting, Bounded) else setting
+        return _values({"alpha": alpha, "temperature": self.temperature, "solver": self.solver})

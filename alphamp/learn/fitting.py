@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from alphamp.api.failures import EXPLANATIONS
 from alphamp.api.progress import progress_bar
+from alphamp.solvers.implicit import BACKWARD_FAILURE
 
 
 class Fit(NamedTuple):
@@ -95,9 +97,9 @@ def fit(
                     parameters, state, (is_zero, fixed), data, rows
                 )
             except eqx.EquinoxRuntimeError as error:
-                raise TrainingError(
-                    f"a solve failed at step {number}: {error}", so_far()
-                ) from error
+                known = (*EXPLANATIONS.values(), BACKWARD_FAILURE)
+                cause = next((text for text in known if text in str(error)), str(error))
+                raise TrainingError(f"at step {number}, {cause}", so_far()) from error
             if not finite:
                 raise TrainingError(
                     f"at step {number} the loss ({value}) or its gradient is not finite: look for "

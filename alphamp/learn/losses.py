@@ -8,12 +8,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from alphamp.api.inference import infer
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.graph.evidence import UNOBSERVED, checked_states
 from alphamp.graph.model import DiscreteModel
+from alphamp.numerics.primitives import is_traced
 from alphamp.solvers.status import Status
 
 
@@ -51,26 +53,33 @@ def marginal_cross_entropy(beliefs: Beliefs, targets: ArrayLike) -> jax.Array:
     """-sum over variables of E[log marginal] under the targets.
 
     `targets` is integer labels, with -1 to leave a variable out, or float probabilities of the
-    marginals' shape. Beliefs in a batch give one value a member.
+    marginals' shape. Beliefs in a batch give one value a member. A traced label that is out of
+    range gives an infinite loss.
     """
     logs = beliefs.log_marginals
     states = jnp.broadcast_to(beliefs.graph.states, logs.shape[:-1])
-    if jnp.issubdtype(jnp.asarray(targets).dtype, jnp.floating):
-        weights = jnp.asarray(targets)
-    else:
-        labels = checked_states("targets", targets, beliefs.graph.states, UNOBSERVED)
-        weights = jax.nn.one_hot(labels, logs.shape[-1], dtype=logs.dtype)
+    targets = jnp.asarray(targets) if is_traced(targets) else np.asarray(targets)
+    is_soft = jnp.issubdtype(targets.dtype, jnp.floating)
     if (
-        weights.shape[weights.ndim - logs.ndim + beliefs.status.ndim :]
-        != logs.shape[beliefs.status.ndim :]
+        is_soft
+        and targets.shape != logs.shape[-max(targets.ndim, logs.ndim - beliefs.status.ndim) :]
     ):
         raise ValueError(
             f"targets must be integer labels of shape {logs.shape[:-1]} or probabilities of shape "
-            f"{logs.shape}, not floats of shape {weights.shape}"
+            f"{logs.shape}, not floats of shape {targets.shape}"
         )
+    if is_soft:
+        weights, impossible = targets, False
+    else:
+        # A sweep repeats a stack's state counts along axes that the labels need not have.
+        counts = beliefs.graph.states
+        extra = min(counts.ndim - targets.ndim, beliefs.status.ndim - 1)
+        labels = checked_states("targets", targets, counts[(0,) * extra], UNOBSERVED)
+        weights = jax.nn.one_hot(labels, logs.shape[-1], dtype=logs.dtype)
+        impossible = (states > 0) & ((labels >= states) | (labels < UNOBSERVED))
     counted = (weights != 0) & (jnp.arange(logs.shape[-1]) < states[..., None])
     terms = jnp.where(counted, weights, 0) * jnp.where(counted, logs, 0)
-    return _total(-terms.sum(-1), beliefs)
+    return _total(jnp.where(impossible, jnp.inf, -terms.sum(-1)), beliefs)
 
 
 def _peaked(graph: DiscreteModel) -> DiscreteModel:

@@ -35,6 +35,7 @@ class _Progress(NamedTuple):
     summary: State
     steps: jax.Array  # -1 until `updated` has been computed
     residual: jax.Array
+    least_motion: jax.Array
     quiet_steps: jax.Array
     converged: jax.Array
 
@@ -84,7 +85,7 @@ class Converge(eqx.Module):
 
 def _iterate(problem: Problem, start: State, tol: jax.Array, limit: jax.Array) -> _Progress:
     policy = problem.policy()
-    threshold = tol + policy.rounding
+    threshold = policy.threshold(tol)
 
     def run_and_test(old: _Progress) -> tuple[jax.Array, _Progress]:
         count = jnp.where(old.steps < 0, 1, jnp.minimum(STEPS_PER_TEST, limit - old.steps))
@@ -92,13 +93,19 @@ def _iterate(problem: Problem, start: State, tol: jax.Array, limit: jax.Array) -
         x, updated = advance(problem.update, old.x, old.updated, policy.damping, count)
         residual = problem.residual(x, updated).astype(tol.dtype)
         summary = problem.summary(x)
-        still = largest_magnitude(jax.tree.map(jnp.subtract, summary, old.summary)) <= threshold
+        change = largest_magnitude(jax.tree.map(jnp.subtract, summary, old.summary))
         # On a tree news can travel for long through saturated beliefs, and the wait is finite.
-        quiet = jnp.where(still & (policy.finishes_within == 0), old.quiet_steps + count, 0)
+        change = jnp.where(policy.finishes_within == 0, change, jnp.inf)
+        motion = jnp.minimum(residual, change)
+        # Above the threshold, motion may be rounding; it is, if it has stopped shrinking.
+        still = (change <= threshold) | (motion >= old.least_motion)
+        quiet = jnp.where(motion <= tol + policy.rounding, old.quiet_steps + still * count, 0)
+        least = jnp.minimum(motion, old.least_motion)
         converged = (residual <= threshold) | (quiet >= _QUIET_STEPS)
-        new = _Progress(x, updated, summary, old.steps + count, residual, quiet, converged)
+        new = _Progress(x, updated, summary, old.steps + count, residual, least, quiet, converged)
         return ~converged & (new.steps < limit), new
 
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(problem.summary, start))
-    first = _Progress(start, start, nothing, jnp.int32(-1), tol, jnp.int32(0), jnp.array(False))
+    far, no = jnp.full_like(tol, jnp.inf), jnp.array(False)
+    first = _Progress(start, start, nothing, jnp.int32(-1), far, far, jnp.int32(0), no)
     return repeat_while(run_and_test, first)

@@ -14,7 +14,7 @@ from alphamp.solvers.status import Status, one_unless_failed
 # A test costs a pass over the state, and on a GPU a wait for the device.
 STEPS_PER_TEST = 5
 
-_BACKWARD_FAILURE = (
+BACKWARD_FAILURE = (
     "the gradient's linear solve did not converge: the fixed point is unstable (as where a "
     "symmetry is unbroken) or nearly so. Raise max_steps, perturb the unaries, or differentiate "
     "through Unroll; throw=False gives NaN gradients instead of this error"
@@ -79,7 +79,7 @@ def _implicit_jvp(primals: tuple, tangents: tuple, *, throw: bool) -> tuple[Stat
         solution, solved = _solve_linear(apply, target, damping, tol, limit)
         if throw:
             status = jnp.where(converged & ~solved, Status.NOT_CONVERGED, Status.OK)
-            one = one_unless_failed(status, {Status.NOT_CONVERGED: _BACKWARD_FAILURE})
+            one = one_unless_failed(status, {Status.NOT_CONVERGED: BACKWARD_FAILURE})
         else:
             one = jnp.where(solved, 1, jnp.nan)
         return jax.tree.map(lambda v: v * one, solution)
@@ -94,7 +94,10 @@ def _solve_linear(
     tol: jax.Array,
     limit: jax.Array,
 ) -> tuple[State, jax.Array]:
+    # At unit size the relative test cannot underflow, however small the cotangent is.
     size = largest_magnitude(target)
+    scale = jnp.where(size >= jnp.finfo(tol.dtype).tiny, size, 1)
+    target = jax.tree.map(lambda b: b / scale, target)
     relative = tol + 8 * jnp.finfo(tol.dtype).eps
 
     def update(v: State) -> State:
@@ -106,8 +109,8 @@ def _solve_linear(
         v, updated = advance(update, v, updated, damping, count)
         reach = largest_magnitude(v)
         gap = largest_magnitude(jax.tree.map(jnp.subtract, updated, v))
-        diverged = ~(reach <= size / jnp.finfo(tol.dtype).eps)
-        solved = (gap <= relative * jnp.maximum(size, reach)) & ~diverged
+        diverged = ~(reach <= 1 / jnp.finfo(tol.dtype).eps)
+        solved = (gap <= relative * jnp.maximum(1, reach)) & ~diverged
         # A cotangent that is already NaN is the caller's, not a failure of this solve.
         solved |= ~jnp.isfinite(size)
         done = solved | diverged | (steps + count >= limit)
@@ -116,4 +119,4 @@ def _solve_linear(
     zeros = jax.tree.map(jnp.zeros_like, target)
     no = jnp.array(False)
     _, solution, _, _, solved = repeat_while(run_and_test, (zeros, target, jnp.int32(0), no, no))
-    return solution, solved
+    return jax.tree.map(lambda v: v * scale, solution), solved

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 State = Any  # a pytree of float arrays
 
@@ -14,9 +15,13 @@ class Policy(NamedTuple):
     """What a problem knows about its own iteration."""
 
     damping: jax.Array  # the damping to start with
-    rounding: jax.Array  # the residual that rounding alone can cause
+    rounding: jax.Array  # the largest residual that rounding alone might cause
     # The steps within which undamped iteration is sure to end; 0 if there is no such number.
     finishes_within: jax.Array
+
+    def threshold(self, tol: ArrayLike) -> jax.Array:
+        """The residual that proves convergence. One large parameter must not loosen it for all."""
+        return jnp.minimum(self.rounding, 128 * jnp.finfo(self.rounding.dtype).eps) + tol
 
 
 class Problem(eqx.Module):

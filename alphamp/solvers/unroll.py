@@ -28,12 +28,13 @@ class Unroll(eqx.Module):
         self.damping = damping
 
     def solve(self, problem: Problem, start: State, throw: bool) -> Solution:
-        rounding = problem.policy().rounding
-        damping = jnp.where(self.is_valid(), jnp.asarray(self.damping, rounding.dtype), 0)
+        policy = problem.policy()
+        dtype = policy.rounding.dtype
+        damping = jnp.where(self.is_valid(), jnp.asarray(self.damping, dtype), 0)
         x = repeat(lambda x: damp(x, problem.update(x), damping), start, self.steps)
         frozen_problem, frozen = lax.stop_gradient((problem, x))
         residual = frozen_problem.residual(frozen, frozen_problem.update(frozen))
-        converged = residual <= default_tolerance(rounding.dtype) + rounding
+        converged = residual <= policy.threshold(default_tolerance(dtype))
         return Solution(x, x, jnp.int32(self.steps), residual, converged, jnp.array(False))
 
     def economical(self, solve: Callable) -> Callable:
