@@ -82,18 +82,16 @@ def _solve(
     exponential: bool | None,
     throw: bool,
 ) -> Outcome:
-    @solver.economical
     def fast() -> Outcome:
         form = (OddsForm if OddsForm.suits(potentials) else ExponentialForm)(potentials)
         return _solve_in(form, solver, start, shape, throw)
 
-    @solver.economical
     def careful() -> Outcome:
         return _solve_in(LogForm(potentials), solver, start, shape, throw)
 
     if exponential is None:
-        return lax.cond(fits, fast, careful)
-    return fast() if exponential else careful()
+        return lax.cond(fits, solver.economical(fast, False), solver.economical(careful, True))
+    return solver.economical(fast if exponential else careful, False)()
 
 
 def message_shapes(layout: Layout) -> list[tuple[int, ...]]:

@@ -16,7 +16,15 @@ from alphamp.discrete.form import FirstMessage, Form, Messages
 from alphamp.discrete.potentials import Alpha, Potentials, all_of, is_forbidden, times
 from alphamp.factors import dense
 from alphamp.numerics.contraction import summed_product
-from alphamp.numerics.elementary import SERIES_REACH, divide, exp, exprel, log, scaled_log1p
+from alphamp.numerics.elementary import (
+    SERIES_REACH,
+    divide,
+    exp,
+    exprel,
+    log,
+    reciprocal,
+    scaled_log1p,
+)
 from alphamp.numerics.primitives import materialise
 from alphamp.solvers.problem import largest_magnitude
 
@@ -79,7 +87,7 @@ class ExponentialForm(Form):
         inputs = dense.inputs_of(block.runs[run], layout.slots_of(block, masses), layout.rows)
         total = dense.sum_product(self.weights[number][run], inputs, layout.rows)
         mass = dense.total_mass(inputs, layout.rows)
-        return summed_product(total, divide(jnp.ones_like(mass), mass), total.shape)
+        return summed_product(total, reciprocal(mass), total.shape)
 
     def update(self, x: Any) -> Any:
         potentials, layout = self.potentials, self.potentials.layout

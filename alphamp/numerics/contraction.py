@@ -44,7 +44,8 @@ def _evaluate(a: jax.Array, b: jax.Array, *, shape: tuple[int, ...]) -> jax.Arra
     kept = [axis for axis in range(len(full)) if axis not in summed]
 
     # A matrix product reuses each operand along an axis of the other, and has no axis in both.
-    reused = all(any(x.shape[axis] < full[axis] for axis in kept) for x in (a, b))
+    reuse = [math.prod(full[axis] // x.shape[axis] for axis in kept) for x in (a, b)]
+    reused = min(reuse) > 1 and math.prod(reuse) >= _FEWEST_FOR_MATMUL
     batched = any(a.shape[axis] == b.shape[axis] > 1 for axis in kept)
     if reused and terms >= _FEWEST_FOR_MATMUL and (terms > LONGEST_UNROLLED or not batched):
         result = _matmul(a, b, kept)

@@ -51,8 +51,17 @@ def smaller(a: jax.Array, b: ArrayLike) -> jax.Array:
 
 
 @jax.custom_jvp
+def reciprocal(y: jax.Array) -> jax.Array:
+    """1 / y, with a derivative that does not square y and so survives any normal y."""
+    return 1 / y
+
+
+reciprocal.defjvps(lambda dy, inverse, _: -inverse * (dy * inverse))
+
+
+@jax.custom_jvp
 def divide(x: jax.Array, y: jax.Array) -> jax.Array:
-    """x / y, with a derivative that does not square y and so survives any normal y."""
+    """x / y, as safe to differentiate as `reciprocal`."""
     return x / y
 
 
@@ -60,7 +69,7 @@ def divide(x: jax.Array, y: jax.Array) -> jax.Array:
 def _divide_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
     (x, y), (dx, dy) = primals, tangents
     ratio = divide(x, y)
-    return ratio, (dx - ratio * dy) * divide(jnp.ones_like(y), y)
+    return ratio, (dx - ratio * dy) * reciprocal(y)
 
 
 @jax.custom_jvp
@@ -69,7 +78,7 @@ def exp(x: jax.Array) -> jax.Array:
     """exp(x) for x <= 87. It never returns 0: small results stop near the least normal number."""
     if x.dtype != jnp.float32:
         return jnp.exp(larger(x, -700.0))
-    power = larger(x * math.log2(math.e), -125.0)
+    power = lax.max(x * math.log2(math.e), -125.0)
     whole = lax.round(power, lax.RoundingMethod.TO_NEAREST_EVEN)
     biased = lax.bitcast_convert_type(whole + (2.0**23 + 127), jnp.int32)
     return _polynomial(_EXP2, power - whole) * lax.bitcast_convert_type(biased << 23, jnp.float32)
@@ -97,7 +106,7 @@ def log(x: jax.Array) -> jax.Array:
 @log.defjvp
 def _log_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
     (x,), (dx,) = primals, tangents
-    return log(x), dx * divide(jnp.ones_like(x), x)
+    return log(x), dx * reciprocal(x)
 
 
 def scaled_log1p(x: jax.Array, alpha: jax.Array) -> jax.Array:

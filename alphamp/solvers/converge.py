@@ -74,7 +74,7 @@ class Converge(eqx.Module):
         stationary_x = jax.tree.map(stationary, x)
         return Solution(x, stationary_x, end.steps, end.residual, end.converged, ~end.converged)
 
-    def economical(self, solve: Callable) -> Callable:
+    def economical(self, solve: Callable, unlikely: bool) -> Callable:
         """Wrap a function that calls `solve`, so that its gradient stores only the fixed point."""
         keep = jax.checkpoint_policies.save_only_these_names(_KEPT)
         return jax.checkpoint(solve, policy=keep)

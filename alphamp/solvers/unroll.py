@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
@@ -37,9 +38,13 @@ class Unroll(eqx.Module):
         converged = residual <= policy.threshold(default_tolerance(dtype))
         return Solution(x, x, jnp.int32(self.steps), residual, converged, jnp.array(False))
 
-    def economical(self, solve: Callable) -> Callable:
-        """The loop already stores only its states."""
-        return solve
+    def economical(self, solve: Callable, unlikely: bool) -> Callable:
+        """Wrap a function that calls `solve`, for the memory that its gradient needs.
+
+        The states that a branch of a `cond` stores are filled with zeros even when the other branch
+        runs, so an unlikely one stores nothing and runs twice.
+        """
+        return jax.checkpoint(solve) if unlikely else solve
 
     def is_valid(self) -> ArrayLike:
         return jnp.greater_equal(self.damping, 0) & jnp.less(self.damping, 1)
