@@ -17,7 +17,7 @@ from alphamp.numerics.rows import Rows
 
 # Costs are in table entries a step. Beyond a few kernels, the user waits for the compiler.
 _KERNEL_COST = 3_000
-_COMPILE_COST = 60_000
+_COMPILE_COST = 150_000
 _QUICKLY_COMPILED = 11
 _LARGE_PART = 50_000
 # A state of a message costs about as much as this many table entries.
