@@ -231,3 +231,17 @@ def test_rounding_in_large_potentials_does_not_prevent_convergence(seed, scale):
     np.subtract.at(hard.unary, edges[:, 0], offsets)
     found = amp.infer(hard.graph()).marginals
     np.testing.assert_allclose(found, fixed_point(model).marginals, atol=3e-5 + 1e-6 * scale)
+
+
+def test_a_wide_shared_table_with_hard_zeros():
+    model = models.grid((6, 6), 43, shared=True, scale=1)
+    near = np.abs(np.subtract.outer(np.arange(43), np.arange(43))) < 20
+    model = model.with_table("pair", np.where(near, model.groups["pair"][1], -np.inf))
+    for alpha in (1.0, 0.1):
+        beliefs = amp.infer(model.graph(), alpha, solver=amp.Unroll(2))
+        assert_agrees(beliefs, pass_messages(model, alpha, 2), atol=5e-5)
+    gradient = jax.grad(lambda g: amp.infer(g).log_z)(model.graph())
+    beliefs = amp.infer(model.graph())
+    np.testing.assert_allclose(gradient.unary, beliefs.marginals, atol=2e-5)
+    expected = beliefs.factor_marginals["pair"].sum(0)
+    np.testing.assert_allclose(gradient.factors["pair"].log_table, expected, atol=2e-5)

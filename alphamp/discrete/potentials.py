@@ -231,9 +231,8 @@ def _bottoms(
         forbidden = is_forbidden(values)
         linked = zip(layout.classes[: layout.linked], unary, strict=False)
         allowed = [~is_dead(c.wiring.spread(u, rows.row_axis)) for c, u in linked]
-        reached = forbidden & dense.outer(jnp.logical_and, layout.slots_of(block, allowed), rows)
         bottom = fold(smaller, jnp.where(forbidden, top, values), rows.state_axis)
-        return bottom, fold(jnp.logical_or, materialise(reached), rows.state_axis)
+        return bottom, dense.any_reached(forbidden, layout.slots_of(block, allowed), rows)
 
     if block.size * math.prod(block.widths) < _SEARCH_ALWAYS_BELOW:
         return with_zeros()

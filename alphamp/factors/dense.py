@@ -15,10 +15,11 @@ from jax import lax
 
 from alphamp.numerics.contraction import resize, summed_product
 from alphamp.numerics.elementary import exp, larger, log
-from alphamp.numerics.folding import LONGEST_UNROLLED, Combine, combine_all, unstack
+from alphamp.numerics.folding import LONGEST_UNROLLED, Combine, combine_all, fold, unstack
 from alphamp.numerics.means import logsumexp
 from alphamp.numerics.primitives import materialise, materialise_value
 from alphamp.numerics.rows import Rows
+from alphamp.numerics.sentinels import DEAD
 
 # Slots that are contracted together, their rows one after the other.
 Run = tuple[int, ...]
@@ -26,6 +27,7 @@ Run = tuple[int, ...]
 # Every exponential adds to the compilation, which on a small block outweighs the run.
 _MOST_UNROLLED_EXPONENTIALS = 8
 _SMALL_BLOCK = 100_000
+_CHUNK = 8
 
 
 def slot_runs(widths: Sequence[int], shared: bool) -> tuple[Run, ...]:
@@ -88,9 +90,29 @@ def sum_product(weights: jax.Array, inputs: Sequence[jax.Array], rows: Rows) -> 
 def log_sum_product(weights: jax.Array, inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:
     """`sum_product` with its arguments and result in logs, so that nothing underflows."""
     is_small = len(weights) * inputs[0].size < _SMALL_BLOCK
+    if len(weights) > LONGEST_UNROLLED and not is_small and weights.shape[1 + rows.row_axis] == 1:
+        return _log_sum_in_chunks(rows, weights, inputs)
     if len(weights) > (_MOST_UNROLLED_EXPONENTIALS if is_small else LONGEST_UNROLLED):
         return _log_sum_of_array(rows, weights, list(inputs))
     return _log_sum_written_out(rows, weights, list(inputs))
+
+
+def _log_sum_in_chunks(rows: Rows, weights: jax.Array, inputs: Sequence[jax.Array]) -> jax.Array:
+    """For a shared table, whose terms would take as much memory as a table a factor."""
+    joint = jnp.moveaxis(outer(jnp.add, inputs, rows), rows.state_axis, 0)
+
+    def chunked(x: jax.Array) -> jax.Array:
+        padding = [(0, -len(x) % _CHUNK)] + [(0, 0)] * (x.ndim - 1)
+        return jnp.pad(x, padding, constant_values=DEAD).reshape(-1, _CHUNK, *x.shape[1:])
+
+    def add_chunk(total: jax.Array, chunk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        part = _log_sum_written_out(rows, chunk[0], [jnp.moveaxis(chunk[1], 0, rows.state_axis)])
+        return logsumexp(jnp.stack([total, materialise(part)]), 0)[0], None
+
+    shape = jnp.broadcast_shapes(weights.shape[1:], rows.per_row(joint[0]).shape)
+    nothing = jnp.full(shape, DEAD, joint.dtype)
+    step = jax.checkpoint(add_chunk, prevent_cse=False)
+    return lax.scan(step, nothing, (chunked(weights), chunked(joint)))[0]
 
 
 def _log_sum_of_array(rows: Rows, weights: jax.Array, inputs: list[jax.Array]) -> jax.Array:
@@ -121,3 +143,16 @@ _log_sum_written_out.defjvp(
 def total_mass(inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:
     """`sum_product` for a table of ones."""
     return math.prod(map(rows.sum, inputs[1:]), start=rows.sum(inputs[0]))
+
+
+def any_reached(marked: jax.Array, allowed: Sequence[jax.Array], rows: Rows) -> jax.Array:
+    """For each factor, whether a marked table entry has an allowed state in every slot."""
+    if marked.shape[rows.row_axis] == 1:
+        # One product with the shared table, in place of a copy of it for each factor.
+        matrix = marked.reshape(allowed[0].shape[rows.state_axis], -1).astype(jnp.float32)
+        rest = rows.oriented(outer(jnp.logical_and, allowed[1:], rows)).astype(jnp.float32)
+        hits = jnp.matmul(rest, matrix.T, precision=lax.Precision.HIGHEST)
+        reached = rows.oriented(hits > 0) & allowed[0]
+    else:
+        reached = marked & outer(jnp.logical_and, allowed, rows)
+    return fold(jnp.logical_or, materialise(reached), rows.state_axis)
