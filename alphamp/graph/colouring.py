@@ -1,0 +1,85 @@
+"""Sets of variables that share no factor, and so can be updated at once."""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from alphamp.graph.structure import Structure
+
+
+@functools.lru_cache(maxsize=64)
+def colours(structure: Structure) -> np.ndarray:
+    """A colour 0, 1, .. for each variable, in flat order, such that no factor holds one twice.
+
+    A bipartite graph gets two colours. Any other is coloured greedily, highest degree first.
+    """
+    adjacency = neighbours(structure)
+    found = _two_colours(adjacency)
+    if found is None:
+        # Random ties keep the chains of variables that wait for each other short.
+        ties = np.random.default_rng(0).random(adjacency.shape[0])
+        found = _greedy_colours(adjacency, np.diff(adjacency.indptr) + ties)
+    found = found.astype(np.int32)
+    found.flags.writeable = False
+    return found
+
+
+def neighbours(structure: Structure) -> Any:
+    """The symmetric sparse matrix of the pairs of variables that share a factor."""
+    # SciPy is slow to import, and many programs never come here.
+    from scipy.sparse import csr_array
+
+    pairs = [np.zeros((0, 2), np.int32)] + [
+        group.scopes[:, list(itertools.permutations(range(group.arity), 2))].reshape(-1, 2)
+        for group in structure.groups
+        if group.arity > 1
+    ]
+    first, second = np.concatenate(pairs).T
+    count = len(structure.states)
+    return csr_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+
+
+def depths(adjacency: Any) -> np.ndarray:
+    """Each variable's distance from the first variable of its connected component."""
+    from scipy.sparse import csgraph
+
+    _, component = csgraph.connected_components(adjacency, directed=False)
+    _, roots = np.unique(component, return_index=True)
+    return csgraph.dijkstra(adjacency, indices=roots, unweighted=True, min_only=True).astype(int)
+
+
+def _two_colours(adjacency: Any) -> np.ndarray | None:
+    side = depths(adjacency) % 2
+    clashes = np.repeat(side, np.diff(adjacency.indptr)) == side[adjacency.indices]
+    return None if clashes.any() else side
+
+
+def _greedy_colours(adjacency: Any, priority: np.ndarray) -> np.ndarray:
+    """Each round colours the variables whose neighbours of higher priority all have a colour."""
+    count, degree = len(priority), np.diff(adjacency.indptr)
+    rank = np.argsort(np.argsort(priority))
+    owner = np.repeat(np.arange(count), degree)
+    waiting = np.bincount(owner[rank[adjacency.indices] > rank[owner]], minlength=count)
+    found = np.full(count, -1)
+    ready = np.flatnonzero(waiting == 0)
+    while len(ready):
+        around = adjacency[ready].indices
+        seen = found[around]
+        found[ready] = _least_absent(seen, degree[ready])
+        released, times = np.unique(around[seen < 0], return_counts=True)
+        waiting[released] -= times
+        ready = released[waiting[released] == 0]
+    return found
+
+
+def _least_absent(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """For each run of `values`, the least number from 0 up that it does not hold."""
+    # A run of n values leaves one of n + 1 places free.
+    starts = np.cumsum(lengths + 1) - (lengths + 1)
+    fits = (values >= 0) & (values <= np.repeat(lengths, lengths))
+    is_free = np.ones(len(values) + len(lengths), bool)
+    is_free[(np.repeat(starts, lengths) + values)[fits]] = False
+    free = np.flatnonzero(is_free)
+    return free[np.searchsorted(free, starts)] - starts
