@@ -1,49 +1,54 @@
 """Observations as masks on the unaries."""
 
-import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from alphamp.graph.lookup import out_of_range, state_index, variable_index
+from alphamp.graph.names import listing
 from alphamp.graph.structure import Structure
 from alphamp.numerics.primitives import is_traced
 
 UNOBSERVED = -1
 
 
-def as_array(evidence: Mapping[Any, Any], structure: Structure) -> np.ndarray:
-    """From {variable: state} to one entry a variable."""
-    array = np.full(len(structure.states), UNOBSERVED)
-    for key, state in evidence.items():
-        variable = _flat_index(key, structure.shape)
-        if is_traced(state) or not hasattr(state, "__index__"):
-            raise TypeError(
-                f"evidence: the state of variable {key} must be a concrete integer, not {state!r}; "
-                "traced evidence goes in an array, with -1 for unobserved"
-            )
-        if not 0 <= state < structure.states[variable]:
-            raise ValueError(f"evidence: {_state_error(key, state, structure.states[variable])}")
-        if array[variable] not in (UNOBSERVED, state):
-            raise ValueError(f"evidence: variable {variable} is given two different states")
-        array[variable] = state
+def as_array(evidence: Mapping[Any, Any], structure: Structure, what: str) -> np.ndarray:
+    """From {variable: state} to one entry a variable. A state of None is unobserved."""
+    array = np.full(len(structure.states), UNOBSERVED, np.int32)
+    try:
+        for key, given in evidence.items():
+            variable = variable_index(structure, key)
+            if given is None:
+                continue
+            state = state_index(structure, key, given)
+            if array[variable] not in (UNOBSERVED, state):
+                raise ValueError(f"variable {key!r} is given two different states")
+            array[variable] = state
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{what}: {error}") from None
     return array.reshape(structure.shape)
 
 
-def _flat_index(key: Any, shape: tuple[int, ...]) -> int:
-    index, sides = (key, shape) if isinstance(key, tuple) else ((key,), (int(np.prod(shape)),))
-    try:
-        return int(np.ravel_multi_index(tuple(map(operator.index, index)), sides))
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"evidence: there is no variable {key!r} in a graph of shape {shape}"
-        ) from None
+def as_rows(rows: Iterable[Mapping[Any, Any]], structure: Structure) -> np.ndarray:
+    arrays = []
+    for number, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise TypeError(f"evidence must be a list of dicts, but row {number} is {row!r}")
+        arrays.append(as_array(row, structure, f"evidence row {number}"))
+    return np.array(arrays, np.int32).reshape(-1, *structure.shape)
 
 
-def _state_error(variable: Any, state: Any, count: Any) -> str:
-    return f"variable {variable} has states 0 to {count - 1}, so state {state} is out of range"
+def as_assignment(states: Mapping[Any, Any], structure: Structure) -> np.ndarray:
+    array = as_array(states, structure, "assignment")
+    missing = np.flatnonzero(array == UNOBSERVED).tolist()
+    if missing:
+        if structure.names and structure.names.variables:
+            missing = [structure.names.variables[variable] for variable in missing]
+        raise ValueError(f"assignment: every variable needs a state; missing: {listing(missing)}")
+    return array
 
 
 def checked_states(name: str, values: Any, counts: Any, lowest: int) -> Any:
@@ -60,7 +65,7 @@ def checked_states(name: str, values: Any, counts: Any, lowest: int) -> Any:
         if len(wrong):
             place = tuple(wrong[0].tolist())
             variable = place[0] if len(place) == 1 else place
-            raise ValueError(f"{name}: {_state_error(variable, values[place], counts[place])}")
+            raise ValueError(f"{name}: {out_of_range(variable, values[place], counts[place])}")
     return values.astype(np.int32)
 
 

@@ -1,6 +1,8 @@
 """The discrete model."""
 
-from collections.abc import Mapping
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -11,7 +13,9 @@ from jax.typing import ArrayLike
 from alphamp.factors.arrays import FrozenIndices, as_parameter
 from alphamp.factors.table import Table
 from alphamp.graph import evidence as observations
+from alphamp.graph import lookup
 from alphamp.graph.model import DiscreteModel, with_fields
+from alphamp.graph.names import Labels, Names, checked_names, state_labels
 from alphamp.graph.planning import Plan, plan
 from alphamp.graph.structure import Group, Structure
 from alphamp.graph.validation import check_values, checked
@@ -25,6 +29,9 @@ class FactorGraph(DiscreteModel, eqx.Module):
         states: (*shape,) state counts, where they differ from K or there is no `unary`.
             Entries of `unary` and of tables beyond a variable's count are padding, and ignored.
         factors: groups of factors by name. Scopes hold flat variable indices, in C order.
+        names: a distinct string for each variable, in flat order.
+        state_names: a list of names for each variable, in flat order, or one list for all.
+            Their lengths stand in for `states`.
 
     The leaves are the float parameters. The rest is static, and is compiled once.
     """
@@ -38,11 +45,18 @@ class FactorGraph(DiscreteModel, eqx.Module):
         unary: ArrayLike | None = None,
         states: ArrayLike | None = None,
         factors: Mapping[str, Table] | None = None,
+        names: Iterable[str] | None = None,
+        state_names: Iterable[Any] | None = None,
     ) -> None:
         self.unary = None if unary is None else as_parameter(unary, "unary")
+        labels = None
+        if state_names is not None:
+            labels, states = _labels_and_states(state_names, self.unary, states)
         counts, width = _state_counts(self.unary, states)
+        is_named = names is not None or labels is not None
+        naming = checked_names(names, counts.array, labels) if is_named else None
         factors = {} if factors is None else factors
-        self.structure = _structure(counts, width, factors)
+        self.structure = _structure(counts, width, factors, naming)
         self.groups = tuple(factors.values())
         check_values(self.structure, self.unary, self.tables)
 
@@ -63,6 +77,47 @@ class FactorGraph(DiscreteModel, eqx.Module):
     def width(self) -> int:
         """K, the length of the state axis of `unary` and of marginals."""
         return self.structure.width
+
+    @property
+    def names(self) -> Labels | None:
+        """The variables' names, in flat order."""
+        return self.structure.names.variables if self.structure.names else None
+
+    @property
+    def state_names(self) -> tuple[Labels, ...] | None:
+        """The names of each variable's states, in flat order."""
+        return self.structure.names.states if self.structure.names else None
+
+    def index(self, variable: Any) -> int:
+        """The flat index of a variable, from its name, its flat index or a tuple index."""
+        return lookup.variable_index(self.structure, variable)
+
+    def state_index(self, variable: Any, state: Any) -> int:
+        """The position of a state. A string is a name, and an integer is a position.
+
+        Among named states, a boolean means the one called true, yes or 1 (false, no or 0).
+        Beside a variable's name, an integer that spells another state's name is refused.
+        """
+        return lookup.state_index(self.structure, variable, state)
+
+    def labels(self, variable: Any) -> Labels | tuple[int, ...]:
+        """A variable's state names, or its state numbers if it has none."""
+        index = self.index(variable)
+        numbers = range(self.structure.states[index])
+        return lookup.state_names(self.structure, index) or tuple(numbers)
+
+    def locate(self, factor: str | Sequence[Any]) -> tuple[str, int]:
+        """The group and the row of a factor, from its name or from its variables in order.
+
+        In a Bayesian network each conditional table has its child's name.
+        """
+        return lookup.factor_place(self.structure, factor)
+
+    def scope(self, factor: str | Sequence[Any]) -> Labels | tuple[int, ...]:
+        """The variables along the axes of a factor's table, by name if they have names."""
+        group, row = self.locate(factor)
+        indices, names = self.factors[group].scopes[row].tolist(), self.names
+        return tuple(names[index] for index in indices) if names else tuple(indices)
 
     @property
     def plan(self) -> Plan:
@@ -96,7 +151,9 @@ class FactorGraph(DiscreteModel, eqx.Module):
             merged[name] = merged[name].replace(log_table=group) if is_array else group
         structure = self.structure
         if given:
-            structure = _structure(structure.counts, structure.width, merged)
+            structure = _structure(
+                structure.counts, structure.width, merged, self._names_in(merged)
+            )
         check_values(
             structure, unary, [g.log_table if n in given else None for n, g in merged.items()]
         )
@@ -105,17 +162,32 @@ class FactorGraph(DiscreteModel, eqx.Module):
             self, unary=new_unary, groups=tuple(merged.values()), structure=structure
         )
 
+    def _names_in(self, factors: Mapping[str, Any]) -> Names | None:
+        """The names that still hold: a group with new scopes loses those of its factors."""
+        names, old = self.structure.names, self.structure.groups
+        moved = {g.name for g in old if getattr(factors[g.name], "indices", None) != g.indices}
+        return names and names.without_groups(moved)
+
     def observe(self, evidence: Mapping[Any, Any] | ArrayLike) -> "FactorGraph":
         """Condition on observations; `log_z` becomes the log mass of the evidence.
 
-        `evidence` is {variable: state}, with flat or tuple indices, or an integer array of the
+        `evidence` is {variable: state}, by name or by index, or an integer array of the
         variables' shape with -1 for unobserved, which may be traced. Nothing is recompiled.
         """
         if isinstance(evidence, Mapping):
-            evidence = observations.as_array(evidence, self.structure)
+            evidence = observations.as_array(evidence, self.structure, "evidence")
         return self.replace(
             unary=observations.observed_unary(self.full_unary, evidence, self.states)
         )
+
+    def evidence_array(self, rows: Iterable[Mapping[Any, Any]]) -> np.ndarray:
+        """Evidence dicts as a (rows, *shape) array, with -1 for unobserved, for `jax.vmap`."""
+        return observations.as_rows(rows, self.structure)
+
+    def local_log_potential(self, assignment: Mapping[Any, Any] | ArrayLike) -> jax.Array:
+        if isinstance(assignment, Mapping):
+            assignment = observations.as_assignment(assignment, self.structure)
+        return super().local_log_potential(assignment)
 
     @property
     def full_unary(self) -> jax.Array:
@@ -130,6 +202,21 @@ class FactorGraph(DiscreteModel, eqx.Module):
             f"{g.name!r}: {g.size} of arity {g.arity}" for g in self.structure.groups
         )
         return f"FactorGraph(shape={self.shape}, states<={self.width}, factors={{{groups}}})"
+
+
+def with_names(graph: FactorGraph, names: Names) -> FactorGraph:
+    """The graph under names that a builder has already checked."""
+    return with_fields(graph, structure=checked(dataclasses.replace(graph.structure, names=names)))
+
+
+def _labels_and_states(
+    state_names: Any, unary: jax.Array | None, states: Any
+) -> tuple[tuple[Labels, ...], Any]:
+    if states is not None:
+        return state_labels(state_names, np.size(states)), states
+    shape = None if unary is None else _state_counts(unary, None)[0].array.shape
+    labels = state_labels(state_names, shape and math.prod(shape))
+    return labels, np.array([len(own) for own in labels]).reshape(shape or -1)
 
 
 def _state_counts(unary: jax.Array | None, states: Any) -> tuple[FrozenIndices, int]:
@@ -147,11 +234,13 @@ def _state_counts(unary: jax.Array | None, states: Any) -> tuple[FrozenIndices, 
     return counts, width
 
 
-def _structure(counts: FrozenIndices, width: int, factors: Mapping[str, Table]) -> Structure:
+def _structure(
+    counts: FrozenIndices, width: int, factors: Mapping[str, Table], names: Names | None
+) -> Structure:
     if not isinstance(factors, Mapping):
         raise TypeError('factors must be a dict of groups by name, such as {"pair": Table(..)}')
     for name, group in factors.items():
         if not isinstance(group, Table):
             raise TypeError(f"group {name!r} must be a Table, not {type(group).__name__}")
     groups = tuple(Group(name, g.indices, g.log_table.shape) for name, g in factors.items())
-    return checked(Structure(counts, width, groups))
+    return checked(Structure(counts, width, groups, names))

@@ -65,15 +65,18 @@ class DiscreteModel(abc.ABC):
         """`values`, one entry a factor of the group, with zero for factors that are padding."""
         return values
 
-    def log_potential(self, assignment: ArrayLike) -> jax.Array:
-        """The unnormalised log-probability of (..., *shape) assignments."""
+    def log_potential(self, assignment: Mapping[Any, Any] | ArrayLike) -> jax.Array:
+        """The unnormalised log-probability of (..., *shape) assignments.
+
+        A graph also takes {variable: state}, with every variable.
+        """
         return self.local_log_potential(assignment).sum(self.variable_axes)
 
     @property
     def variable_axes(self) -> tuple[int, ...]:
         return tuple(range(len(self.batch_shape) - self.states.ndim, 0))
 
-    def local_log_potential(self, assignment: ArrayLike) -> jax.Array:
+    def local_log_potential(self, assignment: Mapping[Any, Any] | ArrayLike) -> jax.Array:
         """`log_potential` as one term a variable; a factor counts toward its first variable."""
         return _local_log_potential(self, checked_states("assignment", assignment, self.states, 0))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from alphamp.factors.arrays import FrozenIndices
+from alphamp.graph.names import Names
 
 
 class Group(NamedTuple):
@@ -43,6 +44,7 @@ class Structure:
     counts: FrozenIndices  # states of each variable, in the user's shape
     width: int  # the length of the state axis of `unary` and of marginals
     groups: tuple[Group, ...]
+    names: Names | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -5,18 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from alphamp.io.text import FormatError, read_text
+
 _COMMENT = re.compile(r"#.*")
-
-
-class FormatError(ValueError):
-    """A file does not hold what its format prescribes."""
 
 
 class Tokens:
     def __init__(self, path: Path) -> None:
         self.path = path
-        # A stray byte matters only outside comments, and there it fails as a token.
-        self._text = _COMMENT.sub("", path.read_text(encoding="utf-8-sig", errors="replace"))
+        self._text = _COMMENT.sub("", read_text(path))
         self.items = self._text.split()
         self.position = 0
 
@@ -61,11 +58,15 @@ class Tokens:
 
     def floats(self, start: int, stop: int) -> np.ndarray:
         """A run of tokens as float64, with NaN for any that is not a number."""
-        words = self.items[start:stop]
-        try:
-            return np.array(words, np.float64)
-        except ValueError:
-            return np.array([_float_or_nan(word) for word in words])
+        return as_floats(self.items[start:stop])
+
+
+def as_floats(words: list[str]) -> np.ndarray:
+    """Words as float64, with NaN for any that is not a number."""
+    try:
+        return np.array(words, np.float64)
+    except ValueError:
+        return np.array([_float_or_nan(word) for word in words])
 
 
 def _float_or_nan(word: str) -> float:

@@ -2,18 +2,15 @@
 
 import decimal
 import math
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 
 from alphamp.factors.table import Table
 from alphamp.graph.factor_graph import FactorGraph
+from alphamp.graph.grouping import group_name, numbers_by_shape
+from alphamp.io.limits import MAX_ARITY, unary_problem
 from alphamp.io.tokens import Tokens
-
-# The unaries are padded to the largest state count. A header can ask for any size in a few bytes.
-MAX_UNARY_ENTRIES = 2**27
-MAX_ARITY = 60
 
 
 def read_model(path: Path) -> FactorGraph:
@@ -29,18 +26,15 @@ def read_model(path: Path) -> FactorGraph:
     shapes = [tuple(states[variable] for variable in scope) for scope in scopes]
     starts, logs = _read_tables(tokens, shapes)
 
-    numbers_by_shape = defaultdict(list)
-    for number, shape in enumerate(shapes):
-        numbers_by_shape[shape].append(number)
     unary = np.zeros((len(states), max(states)))
     groups = {}
-    for shape, numbers in numbers_by_shape.items():
+    for shape, numbers in numbers_by_shape(shapes).items():
         tables = logs[starts[numbers, None] + np.arange(math.prod(shape))].reshape(-1, *shape)
         variables = np.array([scopes[number] for number in numbers], np.int32)
         if len(shape) == 1:
             np.add.at(unary[:, : shape[0]], variables[:, 0], tables)
         else:
-            groups["x".join(map(str, shape)) or "constant"] = Table(variables, tables)
+            groups[group_name(shape)] = Table(variables, tables)
     return FactorGraph(unary=unary, states=np.array(states), factors=groups)
 
 
@@ -52,11 +46,8 @@ def _read_states(tokens: Tokens) -> list[int]:
     if 0 in states:
         variable = states.index(0)
         raise tokens.error(f"variable {variable} has no states", tokens.position - count + variable)
-    if count * max(states) > MAX_UNARY_ENTRIES:
-        raise tokens.error(
-            f"{count} variables of up to {max(states)} states exceed the limit of "
-            f"{MAX_UNARY_ENTRIES} (variables times the largest state count)"
-        )
+    if problem := unary_problem(states):
+        raise tokens.error(problem)
     return states
 
 
