@@ -5,14 +5,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from alphamp import learn as learn
+    from alphamp.api.exactness import exact as exact
+    from alphamp.api.exactness import exact_cost as exact_cost
+    from alphamp.api.exactness import sample as sample
     from alphamp.api.inference import infer as infer
+    from alphamp.api.maximising import MostProbable as MostProbable
+    from alphamp.api.maximising import max_marginals as max_marginals
+    from alphamp.api.maximising import most_probable as most_probable
     from alphamp.api.sweeping import sweep as sweep
     from alphamp.discrete.beliefs import Beliefs as Beliefs
+    from alphamp.discrete.junction.cost import TooWideError as TooWideError
     from alphamp.factors.table import Table as Table
+    from alphamp.graph.bayesian import bayesian_network as bayesian_network
     from alphamp.graph.builders import grid_edges as grid_edges
+    from alphamp.graph.chains import chain as chain
     from alphamp.graph.factor_graph import FactorGraph as FactorGraph
     from alphamp.graph.stacked import Stack as Stack
     from alphamp.graph.stacking import stack as stack
+    from alphamp.graph.undirected import forney_graph as forney_graph
+    from alphamp.graph.undirected import markov_network as markov_network
     from alphamp.io.files import read as read
     from alphamp.solvers.converge import Converge as Converge
     from alphamp.solvers.status import InferenceError as InferenceError
@@ -27,13 +38,24 @@ _HOMES = {
     "Converge": "solvers.converge",
     "FactorGraph": "graph.factor_graph",
     "InferenceError": "solvers.status",
+    "MostProbable": "api.maximising",
     "Stack": "graph.stacked",
     "Status": "solvers.status",
     "Table": "factors.table",
+    "TooWideError": "discrete.junction.cost",
     "Unroll": "solvers.unroll",
+    "bayesian_network": "graph.bayesian",
+    "chain": "graph.chains",
+    "exact": "api.exactness",
+    "exact_cost": "api.exactness",
+    "forney_graph": "graph.undirected",
     "grid_edges": "graph.builders",
     "infer": "api.inference",
+    "markov_network": "graph.undirected",
+    "max_marginals": "api.maximising",
+    "most_probable": "api.maximising",
     "read": "io.files",
+    "sample": "api.exactness",
     "stack": "graph.stacking",
     "sweep": "api.sweeping",
 }

@@ -15,7 +15,7 @@ from alphamp.graph.declarations import (
     as_real_array,
     assemble,
     check_entries,
-    namespace,
+    known_values,
     safe_log,
 )
 from alphamp.graph.factor_graph import FactorGraph
@@ -66,10 +66,11 @@ def _conditional(variables: Variables, child: str, entry: Any) -> Factor:
     if isinstance(values, Mapping):
         values = _from_rows(variables, scope, values, what)
     table = variables.table(values, scope, what)
-    check_entries(table, what)
-    if not is_traced(table) and (row := unnormalised_row(table)) is not None:
+    known = known_values(table)
+    check_entries(known, what)
+    if known is not None and (row := unnormalised_row(known)) is not None:
         raise ValueError(
-            f"{what}: {describe_row(variables, scope, row)} sums to {table[row].sum():.6g}, "
+            f"{what}: {describe_row(variables, scope, row)} sums to {known[row].sum():.6g}, "
             f"not 1; the last axis must run over the states of {child!r}"
         )
     return Factor(child, scope, table)
@@ -124,7 +125,7 @@ def unnormalised_row(table: np.ndarray) -> tuple[int, ...] | None:
 def log_conditionals(tables: Any) -> Any:
     """The logs of normalised rows. A traced row that is no distribution fails the solve as NaN."""
     sums = tables.sum(-1, keepdims=True)
-    if namespace(tables) is jnp:
+    if is_traced(tables):
         sums = jnp.where(jnp.abs(sums - 1) > ROW_SUM_TOLERANCE, jnp.nan, sums)
     return safe_log(tables / sums)
 

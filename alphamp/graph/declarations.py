@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -39,6 +40,9 @@ class Variables:
             self.counts.append(int(own) if labels is None else len(labels))
             if self.counts[-1] < 1:
                 raise ValueError(f"{noun} {name!r} needs at least one state")
+
+    def states(self, index: int) -> Labels | int:
+        return self.labels[index] or self.counts[index]
 
     def scope(self, names: Any, what: str) -> list[int]:
         """The indices of one name, or of a list of them."""
@@ -91,9 +95,15 @@ def as_real_array(values: Any, what: str) -> Any:
     return array if array.dtype.itemsize >= 4 else array.astype(np.float32)
 
 
-def check_entries(table: Any, what: str, *, log: bool = False) -> None:
-    """Traced tables are checked when they are solved."""
-    if is_traced(table):
+def known_values(table: Any) -> np.ndarray | None:
+    """The values to check, which `grad` knows and `jit` and `vmap` do not."""
+    values = jax.lax.stop_gradient(table) if is_traced(table) else table
+    return None if is_traced(values) else np.asarray(values)
+
+
+def check_entries(table: np.ndarray | None, what: str, *, log: bool = False) -> None:
+    """Unknown values are checked when they are solved."""
+    if table is None:
         return
     is_valid = (table < np.inf) & (log | (table >= 0))
     if not is_valid.all():

@@ -215,7 +215,7 @@ def _labels_and_states(
     if states is not None:
         return state_labels(state_names, np.size(states)), states
     shape = None if unary is None else _state_counts(unary, None)[0].array.shape
-    labels = state_labels(state_names, shape and math.prod(shape))
+    labels = state_labels(state_names, math.prod(shape) if shape else None)
     return labels, np.array([len(own) for own in labels]).reshape(shape or -1)
 
 

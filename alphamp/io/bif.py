@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,10 @@ from alphamp.graph import bayesian
 from alphamp.graph.declarations import Factor, Variables, assemble
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.lookup import no_state
-from alphamp.graph.names import labels_of
+from alphamp.graph.names import labels_of, listing
 from alphamp.io.bif_syntax import Conditional, Document, Entry, counted_items
 from alphamp.io.limits import MAX_ARITY, MAX_BIF_ENTRIES, unary_problem
+from alphamp.io.noisy_max import cause_rows, noisy_max
 from alphamp.io.tokens import as_floats
 
 
@@ -20,14 +22,28 @@ def read_model(path: Path) -> FactorGraph:
     document = Document(path)
     variables = _variables(document)
     scopes = _scopes(document, variables)
-    factors = [
-        Factor(block.child, scope, _TableReader(document, variables, block, scope).table())
+    unused = _without_tables(document, variables, scopes)
+    readers = [
+        _TableReader(document, variables, block, scope)
         for block, scope in zip(document.conditionals, scopes, strict=True)
     ]
+    factors = [Factor(reader.block.child, reader.scope, reader.table()) for reader in readers]
     if cycle := bayesian.find_cycle(factors):
-        last = max(b.position for b in document.conditionals if variables.indices[b.child] in cycle)
+        positions = {block.child: block.position for block in document.conditionals}
+        last = max(positions[variables.names[index]] for index in cycle)
         raise document.error(bayesian.cycle_problem(cycle, variables), last)
+    for index in unused:
+        count = variables.counts[index]
+        factors.append(Factor(variables.names[index], [index], np.full(count, 1 / count)))
+    completed = [reader.block.child for reader in readers if reader.is_completed]
+    _warn(path, "rows that are left out are filled in as a noisy max", completed)
+    _warn(path, "variables without a table are uniform", [variables.names[i] for i in unused])
     return assemble(variables, factors, bayesian.log_conditionals)
+
+
+def _warn(path: Path, assumption: str, names: list[str]) -> None:
+    if names:
+        warnings.warn(f"{path}: {assumption}: {listing(names)}", stacklevel=4)
 
 
 def _variables(document: Document) -> Variables:
@@ -52,7 +68,7 @@ def _variables(document: Document) -> Variables:
 def _scopes(document: Document, variables: Variables) -> list[list[int]]:
     """The parents and then the child of each block, once all are known to fit the limits."""
     scopes, entries = {}, 0
-    for position, child, parents, _ in document.conditionals:
+    for position, child, parents, *_ in document.conditionals:
         what = f"the table of {child!r}"
         if child in scopes:
             raise document.error(f"variable {child!r} has a second probability block", position)
@@ -68,11 +84,20 @@ def _scopes(document: Document, variables: Variables) -> list[list[int]]:
         if entries > MAX_BIF_ENTRIES:
             problem = f"{what} brings the entries to {entries}; the limit is {MAX_BIF_ENTRIES}"
             raise document.error(problem, position)
-    for position, name, _ in document.variables:
-        if name not in scopes:
+    return list(scopes.values())
+
+
+def _without_tables(document: Document, variables: Variables, scopes: list[list[int]]) -> list[int]:
+    """Noisy-max files may give a variable without arcs no table. Elsewhere that means damage."""
+    missing = sorted(set(range(len(variables.names))) - {scope[-1] for scope in scopes})
+    linked = set().union(*scopes)
+    is_lenient = any(block.is_noisy_max for block in document.conditionals)
+    for index in missing:
+        if index in linked or not is_lenient:
+            position, name, _ = document.variables[index]
             problem = f"variable {name!r} has no probability block; is the file cut short?"
             raise document.error(problem, position)
-    return list(scopes.values())
+    return missing
 
 
 class _TableReader:
@@ -84,6 +109,7 @@ class _TableReader:
         self.document, self.variables, self.block, self.scope = document, variables, block, scope
         *self.sides, self.width = (variables.counts[index] for index in scope)
         self.row_count = math.prod(self.sides)
+        self.is_completed = False
 
     def error(self, problem: str, where: Entry | Conditional) -> ValueError:
         return self.document.error(f"the table of {self.block.child!r}: {problem}", where.position)
@@ -98,8 +124,13 @@ class _TableReader:
             return self._whole(whole)
         numbers = self._row_numbers(rows)
         if not default and len(rows) < self.row_count:
-            missing = next(number for number in itertools.count() if number not in numbers)
-            raise self.error(f"{self._describe(missing)} is missing", self.block)
+            self.is_completed = self.block.is_noisy_max and bool(self.sides)
+            needed = (
+                np.concatenate(cause_rows(self.sides)) if self.is_completed else itertools.count()
+            )
+            missing = next((int(number) for number in needed if number not in numbers), None)
+            if missing is not None:
+                raise self.error(f"{self._describe(missing)} is missing", self.block)
         given = [*rows, default] if default else rows
         values = self._values(given, self.width)
         if (wrong := bayesian.unnormalised_row(values)) is not None:
@@ -108,6 +139,9 @@ class _TableReader:
             )
         table = np.full((self.row_count, self.width), values[-1])
         table[list(numbers)] = values[: len(rows)]
+        if self.is_completed:
+            table = noisy_max(table, self.sides)
+            table[list(numbers)] = values
         return table.reshape(*self.sides, self.width)
 
     def _only(self, kind: str) -> Entry | None:

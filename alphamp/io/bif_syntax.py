@@ -19,10 +19,10 @@ _KEYWORD = re.compile(r"[A-Za-z]++|\S?")
 _ITEM = re.compile(rf'{_COMMENT}|({_QUOTED}|(?:[^\s,"/]++|{_SLASH})++)')
 _COMMENTS = re.compile(_COMMENT)
 # Free text, so // starts no comment. Some writers leave out the semicolon at the end of a line.
-_PROPERTY = re.compile(
-    r'(?:[^;"\n]++|"[^"\n]*+"|"[^";{}]*+"|"|\n(?!\s*+(?:[}(]|(?:property|type|table|default)\b)))*+;?'
-)
+_NEXT_STATEMENT = r"[}(]|(?i:property|type|table|default)\b"
+_PROPERTY = re.compile(rf'(?:[^;"\n]++|{_QUOTED}|"[^";{{}}]*+"|"|\n\s*+(?!{_NEXT_STATEMENT}))*+;?')
 _TYPE = re.compile(r"discrete\s*\[\s*([0-9]{1,18})\s*\]", re.IGNORECASE)
+_NOISY_MAX = re.compile(r"\s*function\s+max\b")
 
 
 class Variable(NamedTuple):
@@ -43,6 +43,7 @@ class Conditional(NamedTuple):
     child: str
     parents: list[str]
     entries: list[Entry]
+    is_noisy_max: bool
 
 
 def items(text: str) -> list[str]:
@@ -73,8 +74,9 @@ class Document:
     def __init__(self, path: Path) -> None:
         self.variables: list[Variable] = []
         self.conditionals: list[Conditional] = []
-        self._path, self._text = path, read_text(path)
+        self.path, self._text = path, read_text(path)
         self._position = self._start = 0
+        self._properties: list[str] = []
         blocks = {"network": self._network, "variable": self._variable, "probability": self._table}
         while keyword := self._keyword():
             if keyword in blocks:
@@ -84,7 +86,7 @@ class Document:
 
     def error(self, problem: str, position: int) -> FormatError:
         line = self._text.count("\n", 0, min(position, len(self._text.rstrip()))) + 1
-        return FormatError(f"{self._path}, line {line}: {problem}")
+        return FormatError(f"{self.path}, line {line}: {problem}")
 
     def _unexpected(self, expected: str, position: int) -> FormatError:
         found = self._text[position : position + 30].split("\n")[0]
@@ -121,7 +123,7 @@ class Document:
         """The keyword of a block's next statement that is no property; None at its end."""
         while (keyword := self._keyword()) in ("property", ";"):
             if keyword == "property":
-                self._take(_PROPERTY)
+                self._properties.append(self._take(_PROPERTY))
         if keyword != "}" and keyword not in keywords:
             expected = ", ".join(map(repr, (*keywords, "property")))
             raise self._unexpected(f"{expected} or '}}'", self._start)
@@ -174,10 +176,12 @@ class Document:
             raise self.error("a probability block must be for exactly one variable", position)
         self._take(_SPACE)
         self._expect("{")
-        entries = []
+        entries, self._properties = [], []
         while keyword := self._statement("(", "table", "default"):
             start, is_row = self._start, keyword == "("
             labels = self._list(")") if is_row else ""
             numbers = items(self._list(";", stops="("))
             entries.append(Entry(start, "row" if is_row else keyword, labels, numbers))
-        self.conditionals.append(Conditional(position, before[0], before[1:] + after, entries))
+        child, *parents = before + after
+        is_noisy_max = any(map(_NOISY_MAX.match, self._properties))
+        self.conditionals.append(Conditional(position, child, parents, entries, is_noisy_max))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 MAX_ARITY = 60
 MAX_UNARY_ENTRIES = 2**27
-MAX_BIF_ENTRIES = 2**26
+MAX_BIF_ENTRIES = 2**25
 MAX_UNPACKED_BYTES = 2**28
 
 
