@@ -1,40 +1,34 @@
-"""One solve: choose the arithmetic form, iterate, and read the answer off the messages."""
+"""One solve: choose the method and the arithmetic, find the messages, and read off the answer."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from alphamp.discrete import exponential_form
 from alphamp.discrete.exponential_form import ExponentialForm, OddsForm
 from alphamp.discrete.form import Form, Messages
 from alphamp.discrete.log_form import LogForm
+from alphamp.discrete.outcome import Answer, Outcome, Verdict, reported
 from alphamp.discrete.potentials import Alphas, Potentials, prepare
+from alphamp.discrete.trees.forests import exact_messages, two_passes
+from alphamp.discrete.trees.smoothing import smooth
 from alphamp.discrete.warm_start import WarmStart
+from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.layout import Layout
 from alphamp.graph.model import Compiled, DiscreteModel
-from alphamp.numerics.primitives import for_all_members, is_traced
-from alphamp.numerics.sentinels import DEAD, dead_to_minus_infinity, is_dead
+from alphamp.graph.paths import is_chain
+from alphamp.graph.schedule import Schedule, forest_schedule
+from alphamp.graph.stacked import Stack
+from alphamp.numerics.primitives import for_all_members, is_traced, stationary
+from alphamp.numerics.sentinels import DEAD, is_dead
 from alphamp.solvers.converge import Converge
-from alphamp.solvers.status import Status
 from alphamp.solvers.unroll import Unroll
 
 Solver = Converge | Unroll
-
-
-class Outcome(NamedTuple):
-    marginals: jax.Array
-    log_marginals: jax.Array
-    log_z: jax.Array
-    local_log_z: jax.Array
-    status: jax.Array
-    converged: jax.Array
-    steps: jax.Array
-    residual: jax.Array
-    is_exact: jax.Array
-    messages: Messages
 
 
 def run(
@@ -46,16 +40,30 @@ def run(
     throw: bool,
 ) -> Outcome:
     """Solve a model, or each member of a stack. `throw` concerns only a backward solve."""
-    if model.batch_shape:
+    schedule = None
+    if isinstance(solver, Converge) and _may_be_one(alphas):
+        is_one = not is_traced(alphas)
+        if is_one and isinstance(model, FactorGraph) and is_chain(model.structure):
+            return smooth(model, temperature, solver)
+        schedule = model.schedule if isinstance(model, Stack) else forest_schedule(model.structure)
+        if is_one and schedule is not None:
+            alphas = start = None
+
+    def solve(model: DiscreteModel, alphas: Alphas, start: Any, schedule: Any) -> Outcome:
+        potentials, messages, fits = _prepare(model.compiled(), alphas, temperature, start)
+        # Where the choice of form is already known, only that form is compiled.
+        exponential = None if is_traced(fits) else bool(fits)
+        shape = model.full_unary.shape
+        return _solve(potentials, fits, solver, messages, schedule, shape, exponential, throw)
+
+    for _ in model.batch_shape:
         alpha_axes = jax.tree.map(lambda alpha: 0 if jnp.ndim(alpha) else None, alphas)
-        member = functools.partial(run, temperature=temperature, solver=solver, throw=throw)
-        return jax.vmap(lambda m, a, s: member(m, a, start=s), (0, alpha_axes, 0))(
-            model, alphas, start
-        )
-    potentials, messages, fits = _prepare(model.compiled(), alphas, temperature, start)
-    # Where the choice of form is already known, only that form is compiled.
-    exponential = None if is_traced(fits) else bool(fits)
-    return _solve(potentials, fits, solver, messages, model.full_unary.shape, exponential, throw)
+        solve = jax.vmap(solve, (0, alpha_axes, 0, 0))
+    return solve(model, alphas, start, schedule)
+
+
+def _may_be_one(alphas: Alphas) -> bool:
+    return all(is_traced(a) or (np.asarray(a) == 1).all() for a in jax.tree.leaves(alphas))
 
 
 @jax.jit
@@ -78,16 +86,25 @@ def _solve(
     fits: jax.Array,
     solver: Solver,
     start: Messages | None,
+    schedule: Schedule | None,
     shape: tuple[int, ...],
     exponential: bool | None,
     throw: bool,
 ) -> Outcome:
+    """`schedule` is given for a forest under `Converge`, where alpha is 1 or may turn out to be."""
+    is_direct = schedule is not None and all(table.alpha is None for table in potentials.tables)
+
+    def solve_in(form: Form) -> Outcome:
+        if schedule is not None and is_direct:
+            return _pass_twice(form, solver, schedule, shape)
+        return _iterate(form, solver, start, schedule, shape, throw)
+
     def fast() -> Outcome:
-        form = (OddsForm if OddsForm.suits(potentials) else ExponentialForm)(potentials)
-        return _solve_in(form, solver, start, shape, throw)
+        in_odds = OddsForm.suits(potentials) and not is_direct
+        return solve_in((OddsForm if in_odds else ExponentialForm)(potentials))
 
     def careful() -> Outcome:
-        return _solve_in(LogForm(potentials), solver, start, shape, throw)
+        return solve_in(LogForm(potentials))
 
     if exponential is None:
         return lax.cond(fits, solver.economical(fast, False), solver.economical(careful, True))
@@ -101,50 +118,62 @@ def message_shapes(layout: Layout) -> list[tuple[int, ...]]:
     return [shape if layout.rows.state_axis else shape[::-1] for shape in shapes]
 
 
-def _solve_in(
-    form: Form, solver: Solver, start: Messages | None, shape: tuple[int, ...], throw: bool
+def _pass_twice(form: Form, solver: Solver, schedule: Schedule, shape: tuple[int, ...]) -> Outcome:
+    messages = exact_messages(form, schedule)
+    answer = _read_off(form, messages, tuple(map(stationary, messages)), shape)
+    return reported(answer, _verdict(form, solver, answer))
+
+
+def _iterate(
+    form: Form,
+    solver: Solver,
+    start: Messages | None,
+    schedule: Schedule | None,
+    shape: tuple[int, ...],
+    throw: bool,
 ) -> Outcome:
     potentials, layout = form.potentials, form.potentials.layout
     dtype = potentials.rounding.dtype
     if start is None:
         start = tuple(jnp.zeros(size, dtype) for size in message_shapes(layout))
-    solution = solver.solve(form, form.enter(tuple(m.astype(dtype) for m in start)), throw)
-    messages = form.leave(solution.x)
-    local_log_z = form.local_log_z(form.leave(solution.stationary_x))
-    log_z = local_log_z.sum()
+    start = tuple(m.astype(dtype) for m in start)
+    if schedule is not None:
+        # A traced alpha that is 1 starts at the fixed point, and keeps its derivative.
+        exact = two_passes(form, schedule, wanted=potentials.is_bp)
+        start = jax.tree.map(functools.partial(jnp.where, potentials.is_bp), exact, start)
+    solution = solver.solve(form, form.enter(start), throw)
+    answer = _read_off(form, form.leave(solution.x), form.leave(solution.stationary_x), shape)
+    verdict = _verdict(form, solver, answer)._replace(
+        failed=solution.failed,
+        converged=solution.converged,
+        steps=solution.steps,
+        residual=solution.residual,
+        is_exact_if_converged=potentials.is_bp & (layout.forest_steps > 0),
+    )
+    return reported(answer, verdict)
+
+
+def _read_off(
+    form: Form, messages: Messages, stationary_messages: Messages, shape: tuple[int, ...]
+) -> Answer:
+    layout = form.potentials.layout
+    local_log_z = form.local_log_z(stationary_messages)
     by_class, _ = form.normalised_beliefs(messages)
     log_marginals = layout.rows.oriented(layout.join_variables(by_class, shape[-1], DEAD))
-    log_marginals = layout.visible(log_marginals, DEAD).reshape(shape)
+    return Answer(
+        layout.visible(log_marginals, DEAD).reshape(shape),
+        local_log_z.sum(),
+        layout.visible(local_log_z, 0).reshape(shape[:-1]),
+        messages,
+    )
 
-    invalid = ~(potentials.is_valid & solver.is_valid())
-    status = jnp.where(solution.failed, Status.NOT_CONVERGED, Status.OK)
-    if isinstance(form, LogForm):  # the other forms cannot kill a state
-        emptied = jnp.where(
-            potentials.has_nonpositive_alpha, Status.NO_SUPPORT, Status.IMPOSSIBLE_EVIDENCE
-        )
-        status = jnp.where(is_dead(log_z), emptied, status)
-    status = jnp.where(potentials.is_hopeless, Status.IMPOSSIBLE_EVIDENCE, status)
-    status = jnp.where(invalid, Status.INVALID_INPUT, status).astype(jnp.int32)
 
-    answered = status <= Status.NOT_CONVERGED
-
-    def reported(value: jax.Array, otherwise: Any) -> jax.Array:
-        return jnp.where(
-            status == Status.OK, value, jnp.where(answered, lax.stop_gradient(value), otherwise)
-        )
-
-    log_marginals = reported(log_marginals, DEAD)
-    converged = solution.converged & answered
-    no_log_z = jnp.where(invalid, jnp.nan, -jnp.inf)
-    return Outcome(
-        marginals=jnp.exp(log_marginals),
-        log_marginals=dead_to_minus_infinity(log_marginals),
-        log_z=reported(log_z, no_log_z),
-        local_log_z=reported(layout.visible(local_log_z, 0).reshape(shape[:-1]), no_log_z),
-        status=status,
-        converged=converged,
-        steps=jnp.where(invalid, 0, solution.steps),
-        residual=solution.residual.astype(dtype),
-        is_exact=converged & potentials.is_bp & (layout.forest_steps > 0),
-        messages=tuple(reported(m, 0) for m in messages),
+def _verdict(form: Form, solver: Solver, answer: Answer) -> Verdict:
+    potentials = form.potentials
+    # The other forms cannot kill a state.
+    is_emptied = is_dead(answer.log_z) if isinstance(form, LogForm) else False
+    return Verdict(
+        is_valid=potentials.is_valid & solver.is_valid(),
+        is_impossible=potentials.is_hopeless | (is_emptied & ~potentials.has_nonpositive_alpha),
+        lacks_support=is_emptied,
     )

@@ -64,7 +64,7 @@ class Potentials(eqx.Module):
         return ~all_of([jnp.all(t.alpha > 0) for t in self.tables if t.alpha is not None])
 
     def tempered(self, x: jax.Array) -> jax.Array:
-        return _tempered(x, self.temperature)
+        return tempered(x, self.temperature)
 
     def beliefs(self, messages: Sequence[jax.Array]) -> list[jax.Array]:
         """For each class, the unnormalised log beliefs."""
@@ -87,7 +87,7 @@ def times(alpha: Alpha, x: jax.Array) -> jax.Array:
     return x if alpha is None else alpha * x
 
 
-def _tempered(x: jax.Array, temperature: jax.Array | None) -> jax.Array:
+def tempered(x: jax.Array, temperature: jax.Array | None) -> jax.Array:
     return x if temperature is None else x / temperature
 
 
@@ -99,18 +99,30 @@ def is_forbidden(values: jax.Array) -> jax.Array:
 def below_top(values: jax.Array, top: jax.Array, temperature: jax.Array | None) -> jax.Array:
     """(values - top) / temperature, with `DEAD` for hard zeros."""
     forbidden = is_forbidden(values)
-    shifted = _tempered(jnp.where(forbidden, 0, values - top), temperature)
+    shifted = tempered(jnp.where(forbidden, 0, values - top), temperature)
     return jnp.where(forbidden, DEAD, larger(shifted, LOWEST))
 
 
-def _row_tops(values: jax.Array, rows: Rows) -> jax.Array:
+def row_tops(values: jax.Array, rows: Rows) -> jax.Array:
     """Each row's maximum: `DEAD` if all is forbidden, and +inf if it holds NaN or +inf."""
     top = rows.max(smaller(lax.stop_gradient(values), jnp.inf))  # `smaller` turns NaN into +inf
     return materialise(larger(top, DEAD))
 
 
-def _usable(top: jax.Array) -> jax.Array:
+def usable(top: jax.Array) -> jax.Array:
     return jnp.where(is_forbidden(top), 0, top)
+
+
+def checked_temperature(temperature: Any, dtype: Any) -> tuple[jax.Array | None, jax.Array]:
+    """A temperature that is safe to divide by, and whether the given one was."""
+    if temperature is None:
+        return None, jnp.array(True)
+    temperature = jnp.asarray(temperature, dtype)
+    return jnp.where(temperature > 0, temperature, 1), temperature > 0
+
+
+def pooled(layout: Layout, tables: Sequence[jax.Array], dtype: Any) -> jax.Array:
+    return jnp.concatenate([*(tables[n].ravel() for n in layout.pooled), jnp.zeros(1, dtype)])
 
 
 def prepare(
@@ -126,14 +138,12 @@ def prepare(
     alphas = jax.tree.map(
         lambda alpha: jnp.where(jnp.abs(alpha) <= LARGEST_ALPHA, alpha, 1), alphas
     )
-    if temperature is not None:
-        temperature = jnp.asarray(temperature, dtype)
-        valid.append(temperature > 0)
-        temperature = jnp.where(temperature > 0, temperature, 1)
+    temperature, is_positive = checked_temperature(temperature, dtype)
+    valid.append(is_positive)
 
     tables = [table.astype(dtype) for table in tables]
-    pool = jnp.concatenate([*(tables[n].ravel() for n in layout.pooled), jnp.zeros(1, dtype)])
-    unary, constants, tops = _prepare_unary(layout, unary.astype(dtype), pool, temperature)
+    pool = pooled(layout, tables, dtype)
+    unary, constants, tops = prepare_unary(layout, unary.astype(dtype), pool, temperature)
     by_class = layout.split_variables(unary, DEAD)
 
     blocks, zeros = [], []
@@ -143,10 +153,10 @@ def prepare(
             values = values if rows.state_axis else materialise(values)
         else:
             values = materialise(rows.oriented(take(pool, block.entries, 0)))
-        tops.append(_row_tops(values, rows))
-        top = _usable(tops[-1])
+        tops.append(row_tops(values, rows))
+        top = usable(tops[-1])
         bottom, has_zero = _bottoms(*lax.stop_gradient((layout, by_class, values)), block, top)
-        span = lax.stop_gradient(smaller(_tempered(top - bottom, temperature), -LOWEST))
+        span = lax.stop_gradient(smaller(tempered(top - bottom, temperature), -LOWEST))
         alpha = None if alpha is None else rows.per_row(alpha)
         by_run = tuple(repeat_rows(alpha, len(run), rows) for run in block.runs)
         blocks.append(BlockTables(values, top, materialise(span), alpha, by_run))
@@ -193,7 +203,7 @@ def _maxima(*vectors: jax.Array) -> jax.Array:
     return jnp.stack([jnp.pad(x, (0, length - len(x))) for x in vectors]).max(axis=1, initial=0)
 
 
-def _prepare_unary(
+def prepare_unary(
     layout: Layout, unary: jax.Array, pool: jax.Array, temperature: jax.Array | None
 ) -> tuple[jax.Array, jax.Array, list[jax.Array]]:
     """The unaries with the small factors folded in, the constants taken out, and the row maxima."""
@@ -201,9 +211,9 @@ def _prepare_unary(
 
     def shifted(by_row: jax.Array, temperature: jax.Array | None) -> tuple[jax.Array, jax.Array]:
         values = materialise(rows.oriented(by_row))
-        tops.append(_row_tops(values, rows))
-        top = _usable(tops[-1])
-        return materialise(below_top(values, top, temperature)), _tempered(top, temperature).ravel()
+        tops.append(row_tops(values, rows))
+        top = usable(tops[-1])
+        return materialise(below_top(values, top, temperature)), tempered(top, temperature).ravel()
 
     unary = unary.reshape(-1, unary.shape[-1])
     if layout.states is not None:

@@ -14,6 +14,7 @@ from alphamp.graph.evidence import observed_unary
 from alphamp.graph.layout import Layout
 from alphamp.graph.model import Compiled, DiscreteModel, with_fields
 from alphamp.graph.planning import Plan
+from alphamp.graph.schedule import Schedule
 
 
 class StackedTable(eqx.Module):
@@ -67,6 +68,7 @@ class Stack(DiscreteModel, eqx.Module):
     groups: tuple[StackedTable, ...]
     states: jax.Array
     plan: Plan
+    schedule: Schedule | None  # None unless every member is a forest
     group_names: tuple[str, ...] = eqx.field(static=True)
 
     @property

@@ -12,6 +12,7 @@ from alphamp.factors.table import Table
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.layout import Block, Layout, Slot, StateClass
 from alphamp.graph.planning import Plan, choose_rows, forest_steps
+from alphamp.graph.schedule import schedule_of
 from alphamp.graph.stacked import Stack, StackedTable
 from alphamp.graph.wiring import Wiring
 from alphamp.numerics.primitives import is_traced
@@ -52,7 +53,9 @@ def stack(graphs: Iterable[FactorGraph], *, max_bytes: int = MAX_STACK_BYTES) ->
     unary = _padded(unaries, (variables, width), dtype)
     groups = tuple(_stacked_group(members[name], shapes[name], width, dtype) for name in members)
     plan = _plan(states, groups, width, np.array([forest_steps(g.structure) for g in graphs]))
-    return jax.device_put(Stack(unary, groups, states, plan, tuple(members)))
+    layout = plan.layout
+    schedule = schedule_of(layout, layout.states) if layout.forest_steps.all() else None
+    return jax.device_put(Stack(unary, groups, states, plan, schedule, tuple(members)))
 
 
 def _padded_count(count: int) -> int:

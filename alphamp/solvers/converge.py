@@ -67,7 +67,7 @@ class Converge(eqx.Module):
         limit = policy.finishes_within + DEFAULT_MAX_STEPS
         limit = limit if self.max_steps is None else jnp.asarray(self.max_steps, jnp.int32)
 
-        end = jax.tree.map(lambda x: checkpoint_name(x, _KEPT), _iterate(frozen, start, tol, limit))
+        end = kept(_iterate(frozen, start, tol, limit))
         x = attach_implicit_gradient(
             problem, end.x, end.converged, policy.damping, tol, limit, throw=throw
         )
@@ -81,6 +81,11 @@ class Converge(eqx.Module):
 
     def is_valid(self) -> ArrayLike:
         return True if self.tol is None else jnp.greater_equal(self.tol, 0)
+
+
+def kept(fixed_point: State) -> State:
+    """Mark what `Converge.economical` stores for a gradient."""
+    return jax.tree.map(lambda x: checkpoint_name(x, _KEPT), fixed_point)
 
 
 def _iterate(problem: Problem, start: State, tol: jax.Array, limit: jax.Array) -> _Progress:

@@ -34,6 +34,18 @@ def advance(
     return repeat_while(step, (x, updated, count))[:2]
 
 
+def linearised(problem: Problem, tangent: Problem, x: State) -> tuple[State, Callable]:
+    """dU and J: how the update at `x` moves with the problem, and with `x`."""
+    _, source = eqx.filter_jvp(lambda p: p.update(x), (problem,), (tangent,))
+    source = jax.tree.map(
+        lambda t, like: jnp.zeros_like(like) if t is None else t,
+        source,
+        x,
+        is_leaf=lambda t: t is None,
+    )
+    return source, jax.linearize(problem.update, x)[1]
+
+
 @eqx.filter_custom_jvp
 def attach_implicit_gradient(
     problem: Problem,
@@ -63,14 +75,8 @@ def _implicit_jvp(primals: tuple, tangents: tuple, *, throw: bool) -> tuple[Stat
 
     if not jax.tree.leaves(tangents[0]) or not jax.tree.leaves(x):
         return x, jax.tree.map(jnp.zeros_like, x)
-    _, source = eqx.filter_jvp(lambda p: p.update(x), (problem,), (tangents[0],))
-    source = jax.tree.map(
-        lambda t, like: jnp.zeros_like(like) if t is None else jnp.where(converged, t, 0),
-        source,
-        x,
-        is_leaf=lambda t: t is None,
-    )
-    _, jacobian = jax.linearize(problem.update, x)
+    source, jacobian = linearised(problem, tangents[0], x)
+    source = jax.tree.map(lambda t: jnp.where(converged, t, 0), source)
 
     def matvec(v: State) -> State:
         return jax.tree.map(jnp.subtract, v, jacobian(restrict(v)))

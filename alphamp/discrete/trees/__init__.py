@@ -1,0 +1,1 @@
+"""Exact inference on graphs without cycles, in two passes."""

@@ -1,0 +1,75 @@
+"""Functions that do their own batching, along a last axis of lanes.
+
+`vmap` hides the size of a batch and chooses where its axis goes. A function called through
+`lanewise` sees the whole batch instead, so it can pick a layout and an algorithm to suit it.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.core
+import jax.numpy as jnp
+from jax.interpreters import ad, batching
+
+from alphamp.numerics.primitives import define_primitive
+
+
+def lanewise(function: Callable, arguments: Sequence[Any], results: Any) -> Any:
+    """Call `function` on pytrees whose arrays have gained a last axis, one lane a member.
+
+    An array that all members share has one lane. `results` is a pytree of `ShapeDtypeStruct`s for
+    one member; `function` returns it with a last axis too. It may close over no tracer.
+    """
+    leaves, tree = jax.tree.flatten(arguments)
+    shapes, result_tree = jax.tree.flatten(results)
+
+    def flat(*arrays: jax.Array) -> list[jax.Array]:
+        lanes = _lanes(arrays)
+        found = jax.tree.leaves(function(*tree.unflatten(arrays)))
+        return [jnp.broadcast_to(x, (*x.shape[:-1], lanes)) for x in found]
+
+    arrays = (jnp.expand_dims(x, -1) for x in leaves)
+    found = _lanewise_p.bind(*arrays, function=flat, shapes=tuple(shapes))
+    return result_tree.unflatten(jnp.squeeze(x, -1) for x in found)
+
+
+def _lanes(arrays: Sequence[Any]) -> int:
+    return jnp.broadcast_shapes(*(x.shape[-1:] for x in arrays))[0]
+
+
+def _shapes(*avals: Any, function: Callable, shapes: tuple) -> list:
+    return [jax.core.ShapedArray((*x.shape, _lanes(avals)), x.dtype) for x in shapes]
+
+
+def _jvp(primals: Sequence, tangents: Sequence, *, function: Callable, shapes: tuple) -> tuple:
+    moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+    def of_moving(*values: jax.Array) -> list[jax.Array]:
+        return function(
+            *(dict(enumerate(primals)) | dict(zip(moving, values, strict=True))).values()
+        )
+
+    return jax.jvp(of_moving, [primals[i] for i in moving], [tangents[i] for i in moving])
+
+
+def _batch(args: Sequence, axes: Sequence, **params: Any) -> tuple[list, list[int]]:
+    pairs = zip(args, axes, strict=True)
+    moved = [x[..., None] if axis is None else jnp.moveaxis(x, axis, -1) for x, axis in pairs]
+    both = jnp.broadcast_shapes(*(x.shape[-2:] for x in moved))
+
+    def merged(x: jax.Array) -> jax.Array:
+        x = x if x.shape[-2:] == (1, 1) else jnp.broadcast_to(x, (*x.shape[:-2], *both))
+        return jax.lax.collapse(x, x.ndim - 2)
+
+    found = _lanewise_p.bind(*map(merged, moved), **params)
+    return [x.reshape(*x.shape[:-1], *both) for x in found], [x.ndim for x in found]
+
+
+def _run(*arrays: jax.Array, function: Callable, shapes: tuple) -> list[jax.Array]:
+    return function(*arrays)
+
+
+_lanewise_p = define_primitive("lanewise", _run, _shapes, many=True)
+ad.primitive_jvps[_lanewise_p] = _jvp
+batching.primitive_batchers[_lanewise_p] = _batch
