@@ -21,7 +21,7 @@ _COMMENTS = re.compile(_COMMENT)
 # Free text, so // starts no comment. Some writers leave out the semicolon at the end of a line.
 _NEXT_STATEMENT = r"[}(]|(?i:property|type|table|default)\b"
 _PROPERTY = re.compile(rf'(?:[^;"\n]++|{_QUOTED}|"[^";{{}}]*+"|"|\n\s*+(?!{_NEXT_STATEMENT}))*+;?')
-_TYPE = re.compile(r"discrete\s*\[\s*([0-9]{1,18})\s*\]", re.IGNORECASE)
+_TYPE = re.compile(r"discrete ?\[ ?([0-9]{1,18}) ?\]", re.IGNORECASE)
 _NOISY_MAX = re.compile(r"\s*function\s+max\b")
 
 
@@ -155,7 +155,7 @@ class Document:
         self.variables.append(Variable(position, names[0], states))
 
     def _states(self, name: str, position: int) -> list[str]:
-        declared = _TYPE.fullmatch(_COMMENTS.sub("", self._list("{")).strip())
+        declared = _TYPE.fullmatch(" ".join(items(self._list("{"))))
         if not declared:
             raise self.error(f"the type of {name!r} must be 'discrete [ count ]'", position)
         count = int(declared[1])
