@@ -140,6 +140,14 @@ _log_sum_written_out.defjvp(
 )
 
 
+def max_sum(weights: jax.Array, inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:
+    """The maximum over configurations of the weights plus the inputs, all in logs."""
+    joint = _by_configuration(materialise(outer(jnp.add, inputs, rows)), rows)
+    if len(weights) > LONGEST_UNROLLED:
+        return jnp.max(weights + joint, axis=0)
+    return combine_all(larger, map(jnp.add, unstack(weights, 0), unstack(joint, 0)))[0]
+
+
 def total_mass(inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:
     """`sum_product` for a table of ones."""
     return math.prod(map(rows.sum, inputs[1:]), start=rows.sum(inputs[0]))
