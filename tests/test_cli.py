@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -50,8 +51,37 @@ def test_mean_field_and_alpha_give_lower_estimates(run):
         assert report["log_z"] < np.log(JOINT[0].sum())
 
 
+NETWORK = """
+variable rain { type discrete [2] { no, yes }; }
+variable die { type discrete [3] { 1, 2, >=3 }; }
+probability (rain) { table 0.8, 0.2; }
+probability (die | rain) { (no) 0.7, 0.2, 0.1; (yes) 0, 0.1, 0.9; }
+"""
+
+
+def test_exact_answers_by_name(run, tmp_path):
+    (tmp_path / "net.bif").write_text(NETWORK)
+    options = ("--method", "exact", "--observe", "die=>=3")
+    report = json.loads(run(*options, "--format", "json", model="net.bif")[1])
+    assert report["method"] == "exact" and report["is_exact"] and report["names"] == ["rain", "die"]
+    np.testing.assert_allclose(report["marginals"][0], [4 / 13, 9 / 13])
+    rows = [line.split() for line in run("--observe", "die=2", model="net.bif")[1].splitlines()]
+    assert ["rain", "no", "0.888889"] in rows and ["2", "1.000000"] in rows
+    rows = [line.split() for line in run(*options, "--task", "map", model="net.bif")[1].split("\n")]
+    assert ["rain", "yes"] in rows and ["die", ">=3"] in rows
+
+
+@pytest.mark.parametrize("method", ["exact", "bp"])
+def test_the_most_probable_assignment(run, method):
+    options = ("--task", "map", "--method", method, "--format")
+    report = json.loads(run(*options, "json")[1])
+    assert report["method"] == method and JOINT[tuple(report["assignment"])] == JOINT.max()
+    assert report["upper_bound"] >= report["log_potential"] == pytest.approx(np.log(JOINT.max()))
+    assert run(*options, "uai")[1].split() == ["MAP", "3", *map(str, report["assignment"])]
+
+
 def test_an_unconverged_answer_is_marked_and_fails(run):
-    code, out, err = run("--max-steps", "0", "--format", "json")
+    code, out, err = run("--max-steps", "0", "--alpha", "0.5", "--format", "json")
     assert code == 1 and not json.loads(out)["converged"] and "not converged" in err
 
 
@@ -60,7 +90,11 @@ def test_an_unconverged_answer_is_marked_and_fails(run):
     [
         (["--observe", "1=2", "--observe", "0=1"], 1, "impossible evidence"),
         (["--observe", "7=0"], 2, "no variable 7"),
-        (["--observe", "rain=yes"], 2, "no names"),
+        (["--observe", "rain=yes"], 2, "no .*names"),
+        (["--method", "exact", "--max-memory", "0"], 2, "width 1.*--max-memory"),
+        (["--method", "exact", "--max-memory", "0", "--task", "map"], 2, "--max-memory"),
+        (["--task", "map", "--observe", "1=2", "--observe", "0=1"], 1, "impossible evidence"),
+        (["--task", "map", "--alpha", "2"], 2, "takes no --alpha"),
         (["--observe", "0=0", "--observe", "0=1"], 2, "two different states"),
         (["--evidence", "missing.evid"], 2, "missing.evid: No such file"),
         (["--method", "mf", "--alpha", "2"], 2, "contradicts"),
@@ -69,7 +103,7 @@ def test_an_unconverged_answer_is_marked_and_fails(run):
 )
 def test_a_mistake_gets_one_line_and_an_exit_code(run, options, code, message):
     found, out, err = run(*options)
-    assert (found, out) == (code, "") and message in err and err.count("\n") == 1
+    assert (found, out) == (code, "") and re.search(message, err) and err.count("\n") == 1
 
 
 def test_the_demo_brackets_the_exact_answer():

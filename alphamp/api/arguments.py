@@ -1,5 +1,7 @@
 """Checks on the arguments that the verbs share."""
 
+import math
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,16 +12,35 @@ from alphamp.discrete.potentials import LARGEST_ALPHA, Alphas
 from alphamp.factors.arrays import as_parameter
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel
+from alphamp.graph.stacked import Stack
 from alphamp.numerics.primitives import is_traced
 
 
 def check_model_and_solver(verb: str, model: Any, solver: Any) -> None:
     if not isinstance(model, DiscreteModel):
         raise TypeError(f"{verb} needs a FactorGraph or a Stack, not {type(model).__name__}")
-    if isinstance(model, FactorGraph) and model.has_batched_parameters:
-        raise ValueError(f"this graph's parameters have a batch axis; use jax.vmap({verb})")
+    _check_unbatched(verb, model)
     if not isinstance(solver, Solver):
         raise TypeError(f"solver must be Converge(..) or Unroll(..), not {solver!r}")
+
+
+def check_graph(verb: str, graph: Any, max_bytes: Any) -> None:
+    """For the verbs that plan on the host for one structure."""
+    if isinstance(graph, Stack):
+        raise TypeError(
+            f"{verb} needs one FactorGraph, not a stack: call it on each graph, or use jax.vmap "
+            "over the parameters or the evidence of one"
+        )
+    if not isinstance(graph, FactorGraph):
+        raise TypeError(f"{verb} needs a FactorGraph, not {type(graph).__name__}")
+    _check_unbatched(verb, graph)
+    if not (isinstance(max_bytes, numbers.Real) and 0 <= float(max_bytes) < math.inf):
+        raise ValueError(f"max_bytes must be a finite Python number, at least 0, not {max_bytes!r}")
+
+
+def _check_unbatched(verb: str, model: DiscreteModel) -> None:
+    if isinstance(model, FactorGraph) and model.has_batched_parameters:
+        raise ValueError(f"this graph's parameters have a batch axis; use jax.vmap({verb})")
 
 
 def _is_literal_one(value: Any) -> bool:

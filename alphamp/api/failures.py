@@ -1,12 +1,14 @@
 """Turning a failed status into an error that gives the cause and the remedy."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
-from alphamp.discrete.engine import Outcome
-from alphamp.numerics.primitives import is_traced
+from alphamp.discrete.outcome import Outcome
+from alphamp.numerics.primitives import array_module, is_traced
+from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.status import InferenceError, Status, one_unless_failed
 
 EXPLANATIONS = {
@@ -27,6 +29,24 @@ EXPLANATIONS = {
         "evidence is impossible. Use alpha > 0, or finite penalties in place of -inf"
     ),
 }
+
+
+def checked_result(result: Any, status: Any, explanations: Mapping[Status, str]) -> Any:
+    """`raise_on_failure` for any arrays, of one solve."""
+    if is_traced(status):
+        one = one_unless_failed(status, explanations)
+        return jax.tree.map(lambda x: x * one.astype(x.dtype), result)
+    if failure := Status(int(status)):
+        raise InferenceError(explanations[failure], failure)
+    return result
+
+
+def status_of(total: Any) -> Any:
+    """From a log Z or a best log-potential, which is NaN for invalid input."""
+    xp = array_module(total)
+    total = xp.asarray(total)
+    status = xp.where(is_dead(total), Status.IMPOSSIBLE_EVIDENCE, Status.OK)
+    return xp.where(total < np.inf, status, Status.INVALID_INPUT).astype(np.int32)
 
 
 def raise_on_failure(outcome: Outcome) -> Outcome:

@@ -1,8 +1,8 @@
-"""`alphamp demo`: what turning alpha does, on a model small enough to enumerate."""
+"""`alphamp demo`: what turning alpha does, beside the exact answer."""
 
-import jax
 import numpy as np
 
+from alphamp.api.exactness import exact
 from alphamp.api.sweeping import sweep
 from alphamp.factors.table import Table
 from alphamp.graph.builders import grid_edges
@@ -32,15 +32,13 @@ def _ising_grid() -> FactorGraph:
 
 def run() -> None:
     graph = _ising_grid()
-    assignments = np.indices([2] * _SIDE**2).reshape(_SIDE**2, -1).T
-    scores = graph.log_potential(assignments)
-    exact_up = np.asarray(jax.nn.softmax(scores), np.float64) @ assignments
+    truth = exact(graph)
     beliefs = sweep(graph, np.array(list(_ALPHAS)))
-    errors = np.abs(np.asarray(beliefs.marginals)[..., 1] - exact_up).mean(axis=1)
+    errors = np.abs(np.asarray(beliefs.marginals) - np.asarray(truth.marginals)).mean(axis=(1, 2))
 
     print(f"A {_SIDE}x{_SIDE} Ising grid, solved at {len(_ALPHAS)} alphas in one call.\n")
     print(f"{'alpha':>6}{'log Z':>10}{'marginal error':>16}{'steps':>7}")
     columns = (_ALPHAS.items(), beliefs.log_z.tolist(), errors, beliefs.steps.tolist())
     for (alpha, note), log_z, error, steps in zip(*columns, strict=True):
         print(f"{alpha:6.2f}{log_z:10.4f}{error:16.4f}{steps:7}  {note}".rstrip())
-    print(f"{'exact':>6}{jax.nn.logsumexp(scores):10.4f}{'':25}all {len(scores):,} assignments")
+    print(f"{'exact':>6}{truth.log_z:10.4f}{'':25}the junction tree")

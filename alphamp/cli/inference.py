@@ -1,70 +1,118 @@
 """`alphamp infer`."""
 
 from argparse import Namespace
+from typing import Any
 
 import jax
 import numpy as np
 
+from alphamp.api.exactness import exact, exact_cost
 from alphamp.api.inference import infer
-from alphamp.cli.reports import FORMATS, Report
+from alphamp.api.maximising import most_probable
+from alphamp.cli.reports import BestReport, MarginalsReport, formatted
+from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES, TooWideError
+from alphamp.graph.factor_graph import FactorGraph
 from alphamp.io.files import read
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.status import InferenceError, Status
 
 _FAILURES = {
-    Status.NOT_CONVERGED: "not converged after {steps} steps, so the output is only the last "
-    "iterate. Try another --alpha, or a larger --max-steps",
+    Status.NOT_CONVERGED: "not converged, so the output is only the last iterate. Try another "
+    "--alpha, or a larger --max-steps",
     Status.IMPOSSIBLE_EVIDENCE: "impossible evidence: no assignment has a positive probability, "
     "so Z = 0",
     Status.INVALID_INPUT: "the model holds a value that cannot be used",
     Status.NO_SUPPORT: "no state is left: at alpha <= 0 any zero within reach rules a state out, "
     "or else the evidence is impossible. Try --method bp",
 }
+_NOTHING_ALLOWED = (
+    "the search found no assignment that the hard zeros allow. Try a larger --max-steps or "
+    "--max-memory"
+)
 
 
 def run(arguments: Namespace) -> None:
-    method, alpha = _method(arguments)
-    solver = Converge(tol=1e-6, max_steps=arguments.max_steps)
+    if arguments.max_memory is None:
+        arguments.max_memory = DEFAULT_MAX_BYTES
     # Every printed digit should be right, and log Z can be in the thousands.
     with jax.enable_x64(True):
         graph = read(arguments.model, arguments.evidence)
         if arguments.observe:
-            graph = graph.observe(_observations(arguments.observe))
-        beliefs = infer(graph, alpha, solver=solver, throw=False)
-
-    status = Status(int(beliefs.status))
+            graph = graph.observe(_observations(graph, arguments.observe))
+        try:
+            report, status = (_best if arguments.task == "map" else _marginals)(graph, arguments)
+        except TooWideError as error:
+            raise ValueError(f"{error.cause}. Raise --max-memory, or drop --method exact") from None
     if status <= Status.NOT_CONVERGED:
-        rows = zip(np.asarray(beliefs.marginals), graph.states, strict=True)
-        report = Report(
-            method=method,
-            alpha=alpha,
-            is_exact=bool(beliefs.is_exact),
-            converged=bool(beliefs.converged),
-            steps=int(beliefs.steps),
-            log_z=float(beliefs.log_z),
-            marginals=[row[:count].tolist() for row, count in rows],
-        )
-        print(FORMATS[arguments.format](report, arguments.task))
+        print(formatted(report, arguments.format, arguments.task))
     if status != Status.OK:
-        raise InferenceError(_FAILURES[status].format(steps=beliefs.steps), status)
+        raise InferenceError(_FAILURES[status], status)
+
+
+def _marginals(graph: FactorGraph, arguments: Namespace) -> tuple[MarginalsReport, Status]:
+    method, alpha = _method(arguments)
+    if method == "exact":
+        beliefs = exact(graph, max_bytes=arguments.max_memory, throw=False)
+    else:
+        solver = Converge(tol=1e-6, max_steps=arguments.max_steps)
+        beliefs = infer(graph, alpha, solver=solver, throw=False)
+    rows = zip(np.asarray(beliefs.marginals), graph.states, strict=True)
+    report = MarginalsReport(
+        method=method,
+        alpha=alpha,
+        is_exact=bool(beliefs.is_exact),
+        converged=bool(beliefs.converged),
+        steps=int(beliefs.steps),
+        log_z=float(beliefs.log_z),
+        marginals=[row[:count].tolist() for row, count in rows],
+        names=graph.names,
+        state_names=graph.state_names,
+    )
+    return report, Status(int(beliefs.status))
+
+
+def _best(graph: FactorGraph, arguments: Namespace) -> tuple[BestReport, Status]:
+    if arguments.alpha is not None or arguments.method == "mf":
+        raise ValueError("--task map takes no --alpha, and only --method exact or bp")
+    limit = 0 if arguments.method == "bp" else arguments.max_memory
+    if arguments.method == "exact" and (cost := exact_cost(graph, max_bytes=limit)).bytes > limit:
+        raise TooWideError(cost, limit)
+    best = most_probable(graph, max_bytes=limit, max_steps=arguments.max_steps, throw=False)
+    status = Status(int(best.status))
+    if status == Status.NOT_CONVERGED:
+        raise InferenceError(_NOTHING_ALLOWED)
+    report = BestReport(
+        method="exact" if best.is_exact else "bp",
+        is_exact=bool(best.is_exact),
+        log_potential=float(best.log_potential),
+        upper_bound=float(best.upper_bound),
+        assignment=best.assignment.tolist(),
+        names=graph.names,
+        state_names=graph.state_names,
+    )
+    return report, status
 
 
 def _method(arguments: Namespace) -> tuple[str, float]:
     method, alpha = arguments.method, arguments.alpha
-    if method == "mf" and alpha not in (None, 0):
-        raise ValueError(f"--method mf means alpha = 0, which contradicts --alpha {alpha:g}")
-    if alpha is None:
-        alpha = 0.0 if method == "mf" else 1.0
-    return "mf" if alpha == 0 else "bp", alpha
+    implied = {"mf": 0.0, "exact": 1.0}.get(method)
+    if implied is not None and alpha not in (None, implied):
+        raise ValueError(
+            f"--method {method} means alpha = {implied:g}, which contradicts --alpha {alpha:g}"
+        )
+    if implied is not None:
+        return method, implied
+    return "mf" if alpha == 0 else "bp", 1.0 if alpha is None else alpha
 
 
-def _observations(pairs: list[tuple[str, str]]) -> dict[int, int]:
+def _observations(graph: FactorGraph, pairs: list[tuple[str, str]]) -> dict[int, int]:
+    def meaning(text: str, names: Any) -> str | int:
+        return int(text) if text.isdecimal() and text not in (names or ()) else text
+
     evidence: dict[int, int] = {}
     for variable, state in pairs:
-        if not (variable.isdecimal() and state.isdecimal()):
-            raise ValueError(
-                f"--observe {variable}={state}: this model has no names, so give numbers, from 0"
-            )
-        if evidence.setdefault(int(variable), int(state)) != int(state):
+        index = graph.index(meaning(variable, graph.names))
+        position = graph.state_index(index, meaning(state, graph.labels(index)))
+        if evidence.setdefault(index, position) != position:
             raise ValueError(f"--observe gives variable {variable} two different states")
     return evidence

@@ -1,6 +1,8 @@
 """Arguments and exit codes. JAX is imported only once a command runs."""
 
 import argparse
+import contextlib
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -18,6 +20,13 @@ def _observation(text: str) -> tuple[str, str]:
     return variable, state
 
 
+def _gibibytes(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text) * 2**30
+    raise argparse.ArgumentTypeError(f"expected a number of GiB, such as 8 or 0.5, not {text!r}")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="alphamp",
@@ -29,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("demo", help="sweep alpha on a built-in model, beside the exact answer")
 
     infer = commands.add_parser("infer", help="marginals and log Z of a model file")
-    infer.add_argument("model", metavar="MODEL", help="a .uai file")
+    infer.add_argument("model", metavar="MODEL", help="a .uai or .bif file, plain or gzipped")
     infer.add_argument("--evidence", metavar="FILE", help="a UAI evidence file")
     infer.add_argument(
         "--observe",
@@ -37,24 +46,27 @@ def _parser() -> argparse.ArgumentParser:
         type=_observation,
         action="append",
         default=[],
-        help="fix a variable; both count from 0; may be repeated",
+        help="fix a variable, by names or by numbers from 0; may be repeated",
     )
     infer.add_argument(
         "--method",
-        choices=("bp", "mf"),
-        help="belief propagation (the default) or mean field",
+        choices=("exact", "bp", "mf"),
+        help="the junction tree, belief propagation (the default) or mean field",
     )
     infer.add_argument(
         "--alpha", metavar="A", type=float, help="fractional BP: 0 is mean field, 1 is BP"
     )
     infer.add_argument(
         "--task",
-        choices=("mar", "pr"),
+        choices=("mar", "pr", "map"),
         default="mar",
-        help="marginals and log Z (the default), or log Z alone",
+        help="marginals and log Z (the default), log Z alone, or the most probable assignment",
     )
     infer.add_argument("--format", choices=("table", "json", "uai"), default="table")
     infer.add_argument("--max-steps", metavar="N", type=int, help="when to give up")
+    infer.add_argument(
+        "--max-memory", metavar="GIB", type=_gibibytes, help="for the junction tree; default 4"
+    )
     return parser
 
 

@@ -2,11 +2,11 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Report(NamedTuple):
+class MarginalsReport(NamedTuple):
     method: str
     alpha: float
     is_exact: bool
@@ -14,32 +14,74 @@ class Report(NamedTuple):
     steps: int
     log_z: float
     marginals: list[list[float]]
+    names: Sequence[str] | None
+    state_names: Sequence[Sequence[str]] | None
+
+    def table(self, task: str) -> list[str]:
+        outcome = "converged" if self.converged else "NOT converged"
+        lines = ["method  exact"]
+        if self.method != "exact":
+            lines = [
+                f"method  {self.method}, alpha = {self.alpha:g}",
+                f"status  {outcome} after {self.steps} step{'s' * (self.steps != 1)}",
+            ]
+        lines.append(f"log Z   {self.log_z:z.6f} ({'exact' if self.is_exact else 'approximate'})")
+        return lines if task == "pr" else [*lines, "", *_aligned(self._rows())]
+
+    def _rows(self) -> list[list[str]]:
+        if self.names is None or self.state_names is None:
+            widest = max(map(len, self.marginals))
+            rows = ([str(i), *(f"{p:.6f}" for p in row)] for i, row in enumerate(self.marginals))
+            return [["variable", *(f"P({state})" for state in range(widest))], *rows]
+        rows = [["variable", "state", "probability"]]
+        for name, states, row in zip(self.names, self.state_names, self.marginals, strict=True):
+            rows += ([name * (k == 0), states[k], f"{p:.6f}"] for k, p in enumerate(row))
+        return rows
+
+    def uai(self, task: str) -> list[str]:
+        if task == "pr":
+            return ["PR", f"{self.log_z / math.log(10):.10g}"]
+        rows = (" ".join([str(len(row)), *(f"{p:.8g}" for p in row)]) for row in self.marginals)
+        return ["MAR", f"{len(self.marginals)} {' '.join(rows)}"]
 
 
-def _table(report: Report, task: str) -> str:
-    outcome = "converged" if report.converged else "NOT converged"
-    lines = [
-        f"method  {report.method}, alpha = {report.alpha:g}",
-        f"status  {outcome} after {report.steps} steps",
-        f"log Z   {report.log_z:z.6f} ({'exact' if report.is_exact else 'approximate'})",
-    ]
-    if task == "mar":
-        states = range(max(map(len, report.marginals)))
-        lines += ["", "variable" + "".join(f"{f'P({state})':>10}" for state in states)]
-        for variable, row in enumerate(report.marginals):
-            lines.append(f"{variable:>8}" + "".join(f"{p:10.6f}" for p in row))
-    return "\n".join(lines)
+class BestReport(NamedTuple):
+    method: str
+    is_exact: bool
+    log_potential: float
+    upper_bound: float
+    assignment: list[int]
+    names: Sequence[str] | None
+    state_names: Sequence[Sequence[str]] | None
+
+    def table(self, task: str) -> list[str]:
+        bound = (
+            "the maximum" if self.is_exact else f"the maximum is at most {self.upper_bound:z.6f}"
+        )
+        rows = [
+            [
+                self.names[i] if self.names else str(i),
+                self.state_names[i][state] if self.state_names else str(state),
+            ]
+            for i, state in enumerate(self.assignment)
+        ]
+        return [
+            f"method         {self.method}",
+            f"log-potential  {self.log_potential:z.6f} ({bound})",
+            "",
+            *_aligned([["variable", "state"], *rows]),
+        ]
+
+    def uai(self, task: str) -> list[str]:
+        return ["MAP", " ".join(map(str, [len(self.assignment), *self.assignment]))]
 
 
-def _json(report: Report, task: str) -> str:
-    return json.dumps(report._asdict())
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(len(row[k]) for row in rows if k < len(row)) for k in range(len(rows[0]))]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _uai(report: Report, task: str) -> str:
-    if task == "pr":
-        return f"PR\n{report.log_z / math.log(10):.10g}"
-    rows = (" ".join([str(len(row)), *(f"{p:.8g}" for p in row)]) for row in report.marginals)
-    return f"MAR\n{len(report.marginals)} {' '.join(rows)}"
-
-
-FORMATS: dict[str, Callable[[Report, str], str]] = {"table": _table, "json": _json, "uai": _uai}
+def formatted(report: MarginalsReport | BestReport, form: str, task: str) -> str:
+    if form == "json":
+        return json.dumps(report._asdict())
+    return "\n".join(report.table(task) if form == "table" else report.uai(task))

@@ -6,9 +6,11 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from alphamp.discrete.factor_beliefs import table_marginals
 from alphamp.discrete.form import Messages
+from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel
 from alphamp.numerics.primitives import is_traced
 from alphamp.solvers.status import Status
@@ -27,7 +29,10 @@ class Beliefs(eqx.Module):
         converged: whether the messages are a fixed point, to the tolerance.
         steps: the number of updates applied.
         residual: the largest undamped change that one more update would make to a log message.
-        is_exact: whether this is a converged solve at alpha = 1 on a graph without cycles.
+        is_exact: whether this is the junction tree's answer, or that of a converged solve at
+            alpha = 1 on a graph without cycles.
+
+    `beliefs["rain"]` is the marginal of a named variable, without padding.
     """
 
     marginals: jax.Array
@@ -48,7 +53,51 @@ class Beliefs(eqx.Module):
     @property
     def factor_marginals(self) -> Mapping[str, jax.Array]:
         """(F, K1, .., Kn) probabilities by group. Each is computed when it is looked up."""
-        return _Lazy(self.graph.group_names, self._group_marginals)
+        return LazyGroups(self.graph.group_names, self._group_marginals)
+
+    def __getitem__(self, name: str) -> jax.Array:
+        if not isinstance(name, str):
+            raise TypeError("beliefs[..] takes a variable's name; for an index, use .marginals")
+        return self._marginal(self._single_graph().index(name))
+
+    __iter__ = None  # or Python would iterate through `__getitem__`
+
+    def probability(self, variable: Any, state: Any) -> jax.Array:
+        """The marginal probability of one state; each is a name or an index."""
+        graph = self._single_graph()
+        return self._marginal(graph.index(variable))[..., graph.state_index(variable, state)]
+
+    def factor_marginal(self, factor: str | Sequence[Any]) -> jax.Array:
+        """One factor's marginal without padding, by its name or by its variables in order."""
+        graph = self._single_graph()
+        group, row = graph.locate(factor)
+        counts = graph.structure.states[graph.factors[group].scopes[row]]
+        return self.factor_marginals[group][(..., row, *map(slice, counts))]
+
+    def to_dict(self) -> dict[Any, dict[Any, Any]]:
+        """{variable: {state: probability}}, by name where there are names."""
+        graph = self._single_graph()
+        marginals = np.asarray(self.marginals).reshape(*self.status.shape, -1, graph.width)
+        rows = np.moveaxis(marginals, (-2, -1), (0, 1)).tolist()
+        return {
+            name: dict(zip(graph.labels(index), rows[index], strict=False))
+            for index, name in enumerate(graph.names or range(len(rows)))
+        }
+
+    def _marginal(self, index: int) -> jax.Array:
+        graph = self._single_graph()
+        place = np.unravel_index(index, graph.shape)
+        return self.marginals[(..., *place, slice(graph.structure.states[index]))]
+
+    def _single_graph(self) -> FactorGraph:
+        if not isinstance(self.graph, FactorGraph):
+            raise TypeError("a stack keeps no names; index .marginals by [member, variable]")
+        return self.graph
+
+    def _member_by_member(self, of_one: Callable) -> Any:
+        for _ in range(self.status.ndim):
+            of_one = jax.vmap(of_one)
+        return of_one(self)
 
     def _group_marginals(self, number: int) -> jax.Array:
         def of_one(beliefs: Beliefs) -> jax.Array:
@@ -71,10 +120,7 @@ class Beliefs(eqx.Module):
                 beliefs.status == Status.OK, marginals, jax.lax.stop_gradient(marginals)
             )
 
-        compute: Callable = of_one
-        for _ in range(self.status.ndim):
-            compute = jax.vmap(compute)
-        return compute(self)
+        return self._member_by_member(of_one)
 
     def __repr__(self) -> str:
         if not hasattr(self.status, "ndim") or is_traced(self.status):
@@ -88,7 +134,7 @@ class Beliefs(eqx.Module):
         )
 
 
-class _Lazy(Mapping[str, jax.Array]):
+class LazyGroups(Mapping[str, jax.Array]):
     def __init__(self, names: Sequence[str], compute: Callable[[int], jax.Array]) -> None:
         self._numbers = {name: number for number, name in enumerate(names)}
         self._compute = compute
@@ -120,4 +166,4 @@ def _as_dict(names: Any, values: Any) -> Any:
 
 
 # Leaving a jitted function counts as asking for every group.
-jax.tree_util.register_pytree_node(_Lazy, _computed, _as_dict)
+jax.tree_util.register_pytree_node(LazyGroups, _computed, _as_dict)

@@ -35,7 +35,7 @@ class Table(eqx.Module):
         return Table(self.indices, log_table)
 
 
-def real_entries(shape: tuple[int, ...], counts: jax.Array) -> jax.Array:
+def real_entries(shape: tuple[int, ...], counts: jax.Array | np.ndarray) -> jax.Array:
     """Which entries of (F, K1, .., Kn) tables are not padding, given (F, n) state counts."""
     real = jnp.ones(shape, bool)
     for axis in range(1, len(shape)):

@@ -2,10 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from alphamp.factors.table import real_entries
 from alphamp.graph.structure import Group, Structure
 from alphamp.numerics.primitives import is_traced
 
@@ -93,3 +96,16 @@ def _check_entries(name: str, values: jax.Array, find_limits: Callable[[], np.nd
         place = places[real][0].tolist()
         found = "NaN" if np.isnan(array[tuple(place)]) else "+inf"
         raise ValueError(f"{name}{place} is {found}; log-potentials must be finite or -inf")
+
+
+@jax.jit
+def is_valid(graph: Any) -> jax.Array:
+    """`check_values` for a graph whose parameters may be traced."""
+    structure = graph.structure
+    unary = graph.full_unary.reshape(-1, structure.width)
+    arrays = [(unary, structure.states[:, None])]
+    for group, table in zip(structure.groups, graph.tables, strict=True):
+        limits = np.atleast_2d(_table_limits(group, structure))
+        arrays.append((table.reshape(len(limits), *group.widths), limits))
+    flags = [jnp.all(x < jnp.inf, where=real_entries(x.shape, limits)) for x, limits in arrays]
+    return jnp.all(jnp.stack(flags))

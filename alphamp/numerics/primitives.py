@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.core
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend.core import Primitive
@@ -80,3 +81,14 @@ stationary.defjvp(lambda primals, tangents: (primals[0], jnp.zeros_like(tangents
 
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def array_module(tree: Any) -> Any:
+    """NumPy for concrete values, which spares an eager call the compilation of tiny programs."""
+    return jnp if is_traced(tree) else np
+
+
+def on_device(tree: Any) -> Any:
+    """NumPy arrays as JAX arrays, which stay concrete under jit."""
+    with jax.ensure_compile_time_eval():
+        return tree if is_traced(tree) else jax.device_put(tree)

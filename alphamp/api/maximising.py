@@ -1,0 +1,154 @@
+"""`most_probable` and `max_marginals`."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from alphamp.api.arguments import check_graph
+from alphamp.api.exactness import suits_two_passes, total_of
+from alphamp.api.failures import EXPLANATIONS, checked_result, status_of
+from alphamp.discrete.decoding.search import search
+from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES, TooWideError
+from alphamp.discrete.junction.queries import UNARIES, Query, ask, result_array
+from alphamp.discrete.trees import chains
+from alphamp.graph import lookup
+from alphamp.graph.factor_graph import FactorGraph
+from alphamp.graph.structure import Structure
+from alphamp.graph.validation import is_valid
+from alphamp.numerics.primitives import array_module, is_traced, on_device
+from alphamp.numerics.sentinels import is_dead
+from alphamp.solvers.settings import step_count
+from alphamp.solvers.status import Status
+
+_EXPLANATIONS = EXPLANATIONS | {
+    Status.NOT_CONVERGED: (
+        "the search found no assignment that the hard zeros allow, and no proof that there is "
+        "none. Raise max_steps, or max_bytes for the exact method; throw=False returns the bound"
+    )
+}
+
+
+class MostProbable(eqx.Module):
+    """The best assignment found. `result["rain"]` is the state of a named variable.
+
+    Attributes:
+        assignment: (*shape,) states; -1 after a failure.
+        log_potential: its unnormalised log-probability, differentiable in the parameters.
+        upper_bound: no assignment has a higher log-potential.
+        is_exact: whether an exact method ran. The bound then equals `log_potential`.
+        status: a `Status` value.
+    """
+
+    assignment: jax.Array
+    log_potential: jax.Array
+    upper_bound: jax.Array
+    is_exact: jax.Array
+    status: jax.Array
+    structure: Structure = eqx.field(static=True, repr=False)
+
+    def __getitem__(self, name: str) -> Any:
+        if not isinstance(name, str):
+            raise TypeError("result[..] takes a variable's name; for an index, use .assignment")
+        return self._label(lookup.variable_index(self.structure, name))
+
+    __iter__ = None  # or Python would iterate through `__getitem__`
+
+    def to_dict(self) -> dict[Any, Any]:
+        """{variable: state}, by name where there are names; a list of states for a batch."""
+        names = self.structure.names and self.structure.names.variables
+        variables = names or range(len(self.structure.states))
+        return {name: self._label(index) for index, name in enumerate(variables)}
+
+    def _label(self, index: int) -> Any:
+        labels = lookup.state_names(self.structure, index) or range(self.structure.states[index])
+        states = np.asarray(self.assignment).reshape(*self.status.shape, -1)[..., index]
+        return np.array([*labels, None], object)[states[..., None]][..., 0].tolist()
+
+
+def most_probable(
+    graph: FactorGraph,
+    *,
+    max_bytes: float = DEFAULT_MAX_BYTES,
+    max_steps: int | None = None,
+    throw: bool = True,
+) -> MostProbable:
+    """The assignment of highest probability, or a good one and a bound on how good the best is.
+
+    Args:
+        graph: the model.
+        max_bytes: the junction tree runs if it fits this limit, and otherwise a search does.
+        max_steps: a limit on the search's sweeps, which by default end by themselves.
+        throw: whether a failure raises. If not, `status` reports it.
+    """
+    check_graph("most_probable", graph, max_bytes)
+    max_steps = None if max_steps is None else step_count("max_steps", max_steps)
+    try:
+        assignment, value = _best(graph, max_bytes)
+        bound, is_exact = value, True
+    except TooWideError:
+        found = search(graph, max_steps)
+        assignment, bound, is_exact = found.assignment, found.upper_bound, False
+        value = total_of(graph, assignment)
+
+    xp = array_module((assignment, value))
+    assignment, value, bound = map(xp.asarray, (assignment, value, bound))
+    status = status_of(value)
+    status = xp.where(is_dead(value) & ~is_dead(bound), np.int32(Status.NOT_CONVERGED), status)
+    solved, failure = status == Status.OK, _failure_value(status)
+    # Rounding in the sum of the assignment's terms must not put it above the bound.
+    bound = bound if is_exact else xp.maximum(bound, _constant(value))
+    fields = (
+        on_device(xp.where(solved, assignment, -1)),
+        result_array(xp.where(solved, value, failure), graph),
+        result_array(xp.where(status <= Status.NOT_CONVERGED, bound, failure), graph),
+    )
+    fields = checked_result(fields, status, _EXPLANATIONS) if throw else fields
+    flags = on_device((solved & is_exact, status))
+    return MostProbable(*fields, *flags, structure=graph.structure)
+
+
+def _best(graph: FactorGraph, max_bytes: float) -> tuple[Any, Any]:
+    if _suits_scan(graph):
+        assignment = chains.best_assignment(graph)
+        return assignment, total_of(graph, assignment)
+    total, (states,) = ask(graph, Query(maximising=True), max_bytes)
+    assignment = states.reshape(graph.shape)
+    return assignment, total_of(graph, assignment) if is_traced(total) else total
+
+
+def _suits_scan(graph: FactorGraph) -> bool:
+    return chains.is_chain(graph.structure) and suits_two_passes(graph)
+
+
+def _constant(value: Any) -> Any:
+    return jax.lax.stop_gradient(value) if is_traced(value) else value
+
+
+def _failure_value(status: Any) -> Any:
+    return array_module(status).where(status == Status.INVALID_INPUT, np.nan, -np.inf)
+
+
+def max_marginals(
+    graph: FactorGraph, *, max_bytes: float = DEFAULT_MAX_BYTES, throw: bool = True
+) -> jax.Array:
+    """(*shape, K): the highest log-potential of any assignment with each variable in each state.
+
+    They are exact, and -inf for impossible and padded states. `max_bytes` and `throw` are as for
+    `exact`; under `throw=False`, impossible evidence gives -inf and invalid input NaN.
+    """
+    check_graph("max_marginals", graph, max_bytes)
+    if _suits_scan(graph):
+        values = chains.max_marginals(graph)
+        xp = array_module(values)
+        values = xp.asarray(values)
+        best = values.reshape(-1, graph.width)[0].max()
+        total = xp.where(is_valid(graph), best, np.nan)
+    else:
+        total, (logs,) = ask(graph, Query((UNARIES,), maximising=True), max_bytes)
+        xp = array_module(total)
+        values = xp.where(is_dead(logs), -np.inf, logs + total).reshape(*graph.shape, -1)
+    status = status_of(total)
+    values = result_array(xp.where(status == Status.OK, values, _failure_value(status)), graph)
+    return checked_result(values, status, EXPLANATIONS) if throw else values

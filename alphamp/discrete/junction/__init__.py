@@ -1,0 +1,1 @@
+"""Exact inference, as a program of pairwise contractions along a junction tree."""

@@ -1,0 +1,74 @@
+"""Choosing states in the reverse order of their elimination, in NumPy or in JAX."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from alphamp.discrete.junction.program import Program
+from alphamp.discrete.junction.tiling import strides
+
+
+class _Choice(NamedTuple):
+    """Where the two operands of the step that eliminated a variable lie."""
+
+    variable: Any
+    states: Any  # (K, 1, 1); a padded state repeats the last
+    starts: Any  # (2, 1, 1, 1)
+    own_strides: Any  # (2, 1, 1, 1)
+    others: Any  # (2, width): variables that are chosen already
+    strides: Any  # (2, width, 1, 1)
+
+
+def _choices(program: Program, starts: dict[int, int]) -> _Choice:
+    steps = [(step, own[0]) for step in reversed(program.upward) if (own := program.summed(step))]
+    others = np.zeros((len(steps), 2, max(map(len, program.scopes))), np.int32)
+    other_strides, places = np.zeros_like(others), np.zeros((2, len(steps), 2, 1, 1, 1), np.int32)
+    for number, (step, variable) in enumerate(steps):
+        for side, tensor in enumerate(step[:2]):
+            found = strides(program, tensor)
+            places[:, number, side, 0, 0, 0] = starts[tensor], found.pop(variable, 0)
+            others[number, side, : len(found)] = list(found)
+            other_strides[number, side, : len(found)] = list(found.values())
+    variables = np.array([variable for _, variable in steps], np.int32)
+    counts = np.array(program.states, np.int32)
+    states = np.minimum(np.arange(counts.max(), dtype=np.int32), counts[variables, None] - 1)
+    return _Choice(
+        variables,
+        states[..., None, None],
+        places[0],
+        places[1],
+        others,
+        other_strides[..., None, None],
+    )
+
+
+def backtrack(program: Program, buffer: Any, starts: dict[int, int], uniforms: Any) -> Any:
+    """(variables, draws, lanes) states: drawn by `uniforms` of that shape, or the best if None.
+
+    `buffer` holds the logs of the upward pass, as (entries, lanes).
+    """
+    xp: Any = np if isinstance(buffer, np.ndarray) else jnp
+    lane = np.arange(buffer.shape[1])
+
+    def choose(chosen: Any, choice: _Choice) -> Any:
+        known = (choice.strides * chosen[choice.others]).sum(axis=1, keepdims=True)
+        scores = buffer[choice.starts + known + choice.own_strides * choice.states, lane].sum(0)
+        if uniforms is None:
+            return scores.argmax(axis=0).astype(np.int32)
+        real = choice.states == np.arange(len(scores))[:, None, None]
+        mass = xp.cumsum(xp.exp(scores - scores.max(axis=0)) * real, axis=0)
+        # The threshold is positive and at most the total, so it never picks a state without mass.
+        return (mass < (1 - uniforms[choice.variable]) * mass[-1]).sum(axis=0, dtype=np.int32)
+
+    draws = (1, 1) if uniforms is None else uniforms.shape[1:]
+    chosen = xp.zeros((len(program.states), *np.broadcast_shapes(draws, lane.shape)), np.int32)
+    choices = _choices(program, starts)
+    if xp is jnp and len(choices.variable):
+        return jax.lax.scan(
+            lambda x, c: (x.at[c.variable].set(choose(x, c)), None), chosen, choices
+        )[0]
+    for choice in map(_Choice, *choices):
+        chosen[choice.variable] = choose(chosen, choice)
+    return chosen

@@ -1,0 +1,117 @@
+"""From a graph to the tensors that a junction tree starts with, and the order to multiply them."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from alphamp.discrete.junction.cost import Cost, TooWideError
+from alphamp.discrete.junction.links import Links
+from alphamp.discrete.junction.ordering import find_order
+from alphamp.discrete.junction.program import Program, Scope, compile_program
+from alphamp.discrete.junction.support import possible_entries, possible_states
+from alphamp.graph.factor_graph import FactorGraph
+from alphamp.graph.structure import Structure
+
+# An entry is a float64 on the host, and on a device two float32s, one for each pass.
+_BYTES_AN_ENTRY = 8
+# Tiles address their buffer with 32 bits.
+MOST_BYTES_COMPILED = 2**32
+# A compiled program is likely to run often, which pays for a longer search.
+_RUNS_COMPILED = 3000
+
+
+class Family(NamedTuple):
+    """The unaries, or a group of factors: leaves that come from one array of parameters."""
+
+    leaves: range
+    shape: tuple[int, ...]  # a padded table for each leaf
+    entries: np.ndarray  # where in that shape the possible entries lie, in order
+
+
+class Plan:
+    """The leaves are the unaries and then the factors, cut down to the possible states."""
+
+    def __init__(
+        self, structure: Structure, possible: np.ndarray, max_bytes: float, runs: int
+    ) -> None:
+        self.structure, self.possible, self.max_bytes = structure, possible, max_bytes
+        self.counts = possible.sum(axis=1)
+        self._scopes = [np.arange(len(possible))[:, None], *(g.scopes for g in structure.groups)]
+        links = Links.of_factors(self._scopes[1:], self.counts)
+        affordable = max(1, max_bytes / _BYTES_AN_ENTRY * int(self.counts.max()))
+        self.order = find_order(links, math.log2(affordable), runs)
+        self.program = functools.cache(self._program)
+
+    @functools.cached_property
+    def cost(self) -> Cost:
+        whole, fraction = divmod(self.order.bits, 1)
+        operations = round(2 ** (fraction + 20)) << int(whole) >> 20
+        # Cliques are never stored, but the messages between them are.
+        needed = _BYTES_AN_ENTRY * operations // int(self.counts.max())
+        if needed <= self.max_bytes and self.order.variables:
+            program = self.program((0,))
+            made = [program.size(program.scopes[step.result]) for step in program.upward]
+            leaves = sum(map(program.size, self.leaves))
+            needed = _BYTES_AN_ENTRY * (leaves + sum(made) + 2 * max(made, default=0))
+        return Cost(self.order.width, operations, needed, is_partial=not self.order.variables)
+
+    def check(self) -> "Plan":
+        if self.cost.bytes > self.max_bytes:
+            raise TooWideError(self.cost, self.max_bytes)
+        return self
+
+    @functools.cached_property
+    def rank(self) -> np.ndarray:
+        """Each variable's number in a program."""
+        return np.argsort(self.order.variables)
+
+    @functools.cached_property
+    def leaves(self) -> list[Scope]:
+        number = np.where(self.counts > 1, self.rank, -1)
+        rows = (row for scopes in self._scopes for row in number[scopes].tolist())
+        return [tuple(v for v in row if v >= 0) for row in rows]
+
+    @functools.cached_property
+    def leaf_sizes(self) -> np.ndarray:
+        return np.concatenate([self.counts[scopes].prod(axis=1) for scopes in self._scopes])
+
+    @functools.cached_property
+    def families(self) -> list[Family]:
+        widths = [(self.structure.width,), *(group.widths for group in self.structure.groups)]
+        families, first = [], 0
+        for scopes, own in zip(self._scopes, widths, strict=True):
+            entries = np.flatnonzero(possible_entries(self.possible, scopes, own))
+            families.append(Family(range(first, first + len(scopes)), (len(scopes), *own), entries))
+            first += len(scopes)
+        return families
+
+    def addresses(self, families: Sequence[int]) -> np.ndarray:
+        """Where the leaves' entries lie in these families' raveled and joined parameters."""
+        shapes = [self.families[0].shape, *(group.table_shape for group in self.structure.groups)]
+        found, start = [np.zeros(0, int)], 0
+        for number in families:
+            size = math.prod(shapes[number])
+            found.append(start + self.families[number].entries % max(size, 1))
+            start += size
+        return np.concatenate(found)
+
+    def _program(self, families: tuple[int, ...]) -> Program:
+        """The program that finds the beliefs of these families."""
+        firsts = np.cumsum([0, *map(len, self._scopes)]).tolist()
+        wanted = [leaf for n in families for leaf in range(firsts[n], firsts[n + 1])]
+        return compile_program(self.counts[self.order.variables].tolist(), self.leaves, wanted)
+
+
+def plan_for(graph: FactorGraph, max_bytes: float, repeated: bool) -> Plan:
+    possible = np.packbits(possible_states(graph)).tobytes()
+    return _cached_plan(graph.structure, possible, max_bytes, _RUNS_COMPILED if repeated else 1)
+
+
+@functools.lru_cache(maxsize=16)
+def _cached_plan(structure: Structure, possible: bytes, max_bytes: float, runs: int) -> Plan:
+    count = len(structure.states) * structure.width
+    flags = np.unpackbits(np.frombuffer(possible, np.uint8), count=count).astype(bool)
+    return Plan(structure, flags.reshape(-1, structure.width), max_bytes, runs)
