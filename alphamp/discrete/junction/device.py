@@ -115,6 +115,10 @@ class _Loop:
             total = fold(larger, joined, 0) if self.maximising else logsumexp(joined, 0)
         elif self.maximising or len(terms) == 1:
             total = combine_all(larger, terms)
+        elif len(terms) == 2:
+            first = terms[0] > terms[1]
+            top, low = jnp.where(first, terms[0], terms[1]), jnp.where(first, terms[1], terms[0])
+            total = top + log(1 + exp(low - top))
         else:
             top = lax.stop_gradient(combine_all(larger, terms))
             total = top + log(combine_all(lax.add, (exp(x - top) for x in terms)))

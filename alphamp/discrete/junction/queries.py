@@ -24,7 +24,7 @@ from alphamp.numerics.sentinels import DEAD, DEAD_BELOW, is_dead
 UNARIES = 0  # the first family; group n is family n + 1
 
 # On a CPU, chunks of a batch are long enough to vectorise and, if they can be, fit the cache.
-_CACHE_BYTES = 2**21
+_CACHE_BYTES = 2**24
 _FEWEST_CPU_LANES, _MOST_CPU_LANES = 16, 256
 
 
