@@ -142,10 +142,18 @@ _log_sum_written_out.defjvp(
 
 def max_sum(weights: jax.Array, inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:
     """The maximum over configurations of the weights plus the inputs, all in logs."""
-    joint = _by_configuration(materialise(outer(jnp.add, inputs, rows)), rows)
+    joint = _by_configuration(_outer_sum(inputs, rows), rows)
     if len(weights) > LONGEST_UNROLLED:
         return jnp.max(weights + joint, axis=0)
     return combine_all(larger, map(jnp.add, unstack(weights, 0), unstack(joint, 0)))[0]
+
+
+def _outer_sum(inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:
+    """In stored halves: fused whole, each entry would add up every input again."""
+    half = len(inputs) // 2
+    if len(inputs) > 3:
+        inputs = [_outer_sum(inputs[:half], rows), _outer_sum(inputs[half:], rows)]
+    return materialise(outer(jnp.add, inputs, rows))
 
 
 def total_mass(inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:

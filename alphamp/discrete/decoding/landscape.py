@@ -64,7 +64,7 @@ class Landscape(eqx.Module):
 
 
 def _magnitudes(depths: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The geometric mean of the finite depths, without penalties if there are others; the largest."""
+    """The geometric mean of the depths that are no penalties, and the largest finite depth."""
     depths = jnp.where(is_dead(-depths), 0, depths)
     deepest = depths.max()
     counted = (depths > 0) & (depths < _PENALTY)

@@ -34,14 +34,17 @@ class Recipe(NamedTuple):
 
 # No one setting wins on spin glasses, pedigrees and diagnosis networks alike, so they take turns.
 _EXPLORING = (
-    Recipe(10, 0.5, 0.05, 0.5),
+    Recipe(10, 0.5, 0.03, 0.5),
+    Recipe(30, 1.0, 0.03, 0.3),
+    Recipe(30, 0.8, 0.05, 0.3, is_fresh=True),
+    Recipe(20, 0.7, 0.2, 0.2),
+    Recipe(60, 1.0, 0.04, 0.1, is_fresh=True),
+    Recipe(10, 1.0, 0.3, 0.3),
     Recipe(30, 1.0, 0.1, 0.3, is_fresh=True),
-    Recipe(30, 0.5, 0.1, 1.0),
-    Recipe(10, 1.0, 0.3, 0.0),
-    Recipe(30, 1.0, 0.3, 1.0, is_fresh=True),
+    Recipe(2, 1.0, 1.0, 0.0, is_fresh=True),
+    Recipe(20, 1.0, 0.2, 1.0, is_fresh=True),
     Recipe(100, 1.0, 0.1, 0.3, is_fresh=True),
-    Recipe(30, 1.0, 0.6, 0.0, is_fresh=True),
-    Recipe(100, 0.5, 0.3, 0.5),
+    Recipe(2, 1.0, 3.0, 0.0, is_fresh=True),
 )
 
 

@@ -40,7 +40,6 @@ class Schedule(eqx.Module):
     degrees: Indices
     # (chunks, edges), with the edges of the parts in turn.
     owners: Indices  # each edge's variable within the chunk
-    closes: Indices  # whether it is the last edge of its factor in a backward sweep
     shares: Indices  # the part of its variable's belief that it gets: forward, and then backward
     # Of each edge, unpadded. Factors are numbered part after part.
     edge_variables: Indices
@@ -90,7 +89,6 @@ def schedule(structure: Structure) -> Schedule:
     edge_factors = _joined(
         [np.tile(firsts[k] + np.arange(g.size), g.arity) for k, g in enumerate(groups)]
     )
-    shares, closes = _directions(groups, edge_variables, chunk)
     length = variables.items.shape[1]
     planned = Schedule(
         rows=rows,
@@ -102,8 +100,7 @@ def schedule(structure: Structure) -> Schedule:
         members=variables.items,
         degrees=np.bincount(edge_variables, minlength=len(chunk))[variables.items],
         owners=by_chunk(variables.seats[edge_variables], length - 1),
-        shares=by_chunk(shares, 0),
-        closes=by_chunk(closes[1], False),
+        shares=by_chunk(_shares(groups, edge_variables, chunk), 0),
         edge_variables=edge_variables,
         edge_factors=edge_factors,
     )
@@ -122,7 +119,7 @@ def _entries(structure: Structure, group: Group) -> np.ndarray:
 
 
 def _sort_groups(structure: Structure) -> tuple[list[int], list[int]]:
-    """The groups that get kernels of their own, and those that are listed. Constants are in neither."""
+    """The groups with kernels of their own, and the listed ones. Constants are in neither."""
     linked = {n: g for n, g in enumerate(structure.groups) if g.size and g.arity}
     wide = [n for n, group in linked.items() if group.arity > 1]
     dense = [
@@ -148,10 +145,8 @@ def _loads(structure: Structure, dense: Sequence[int], listed: Sequence[int]) ->
     return loads
 
 
-def _directions(
-    groups: Sequence[Group], variables: np.ndarray, chunk: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """`shares` and `closes` of each edge.
+def _shares(groups: Sequence[Group], variables: np.ndarray, chunk: np.ndarray) -> np.ndarray:
+    """`Schedule.shares`, by edge.
 
     A variable passes its belief on to the factors that the sweep has yet to finish, and keeps some
     if more lie behind it than ahead: the weights of sequential tree-reweighted message passing.
@@ -167,4 +162,4 @@ def _directions(
     # A factor on one variable opens and closes with it, and lies neither ahead nor behind.
     links = ~closes.all(axis=0)
     parts = [np.maximum(count(~closing), count(closing & links)) for closing in closes]
-    return ~closes / np.maximum(parts, 1), closes
+    return ~closes / np.maximum(parts, 1)

@@ -2,7 +2,8 @@
 
 Messages run from variables to factors. Whatever they hold, they only move log-potential between the
 two, so the sum of every variable's and every factor's maximum is an upper bound. A visit draws the
-max-marginals of a variable's factors into its belief, and hands shares of that belief back.
+max-marginals of a variable's factors into its belief, and hands shares of that belief back. That
+leaves each factor's maximum at zero, so the bound is the sum of the beliefs' peaks.
 """
 
 import math
@@ -16,7 +17,7 @@ from jax.typing import ArrayLike
 from alphamp.discrete.decoding.landscape import Landscape
 from alphamp.discrete.decoding.parts import at, row_maxima
 from alphamp.graph.wiring import take
-from alphamp.numerics.elementary import larger
+from alphamp.numerics.elementary import larger, smaller
 from alphamp.numerics.folding import fold
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.rows import Rows
@@ -35,8 +36,7 @@ class Rule(NamedTuple):
 class Swept(NamedTuple):
     messages: jax.Array  # `Rows`, with a row an edge
     beliefs: jax.Array  # `Rows`, with a row a place; each peaks at zero, or is all `DEAD`
-    peaks: jax.Array  # (chunks, variables) what was taken out of the beliefs
-    tops: jax.Array  # (chunks, edges) what was taken out of the factors' max-marginals
+    peaks: jax.Array  # (chunks, variables) what was taken out of the beliefs; zero on padding
 
 
 def no_messages(land: Landscape) -> jax.Array:
@@ -45,8 +45,7 @@ def no_messages(land: Landscape) -> jax.Array:
 
 
 def unswept(land: Landscape, messages: jax.Array, beliefs: jax.Array) -> Swept:
-    shapes = (land.schedule.members.shape, land.schedule.owners.shape)
-    return Swept(messages, beliefs, *(jnp.zeros(shape, beliefs.dtype) for shape in shapes))
+    return Swept(messages, beliefs, jnp.zeros(land.schedule.members.shape, beliefs.dtype))
 
 
 def best_states(beliefs: jax.Array, rows: Rows) -> jax.Array:
@@ -67,21 +66,26 @@ def sweep(land: Landscape, unary: jax.Array, swept: Swept, step: jax.Array, rule
     def visit(turn: jax.Array, swept: Swept) -> Swept:
         chunk = jnp.where(direction, chunks - 1 - turn, turn)
         owners = at(schedule.owners, chunk)
-        degrees = rows.per_row(at(schedule.degrees, chunk)).astype(unary.dtype)
+        degrees = at(schedule.degrees, chunk).astype(unary.dtype)
+        sum_slack = rows.per_row(degrees + 2) * eps
 
         pairs = zip(schedule.parts, land.parts, strict=True)
         heard = [x for p, own in pairs for x in p.contract(own.weights, swept.messages, chunk)]
-        heard = rows.join(heard)
-        heard = materialise(heard + slack * jnp.abs(heard))
-        top = row_maxima(heard, rows)
-        heard = jnp.where(is_dead(heard), DEAD, larger((heard - top) * (1 - slack), LOWEST))
+        heard = materialise(larger(rows.join(heard), DEAD))
+        # A soft rule forgives a factor what it holds against all states alike.
+        lift = jnp.where(jnp.greater(rule.floor, DEAD), smaller(row_maxima(heard, rows), 0), 0)
+        heard -= lift
+        heard = jnp.where(is_dead(heard), DEAD, larger(heard + slack * jnp.abs(heard), LOWEST))
         heard = materialise(larger(heard, rule.floor))
 
-        belief = _chunk_rows(unary, chunk, degrees.size, rows)
+        # The unaries of the bound are never positive, so shrinking them rounds them up.
+        belief = _chunk_rows(unary, chunk, len(degrees), rows)
+        belief = belief * jnp.maximum(1 - sum_slack, 1e-3)
         belief = belief.at[(slice(None),) * rows.row_axis + (owners,)].add(
-            heard, mode="promise_in_bounds", wrap_negative_indices=False
+            heard + take(sum_slack, owners, rows.row_axis) * jnp.abs(larger(heard, LOWEST)),
+            mode="promise_in_bounds",
+            wrap_negative_indices=False,
         )
-        belief *= 1 - jnp.minimum((degrees + 2) * eps, 0.999)
         peak = row_maxima(belief, rows)
         belief = jnp.where(is_dead(belief), DEAD, belief - peak)
         states = lax.broadcasted_iota(jnp.int32, belief.shape, rows.state_axis)
@@ -91,12 +95,13 @@ def sweep(land: Landscape, unary: jax.Array, swept: Swept, step: jax.Array, rule
         share = rows.per_row(at(at(schedule.shares, direction), chunk)).astype(unary.dtype)
         share = (share + rule.boldness * (1 - share)) * (1 - slack)
         told = take(belief, owners, rows.row_axis)
-        told = jnp.where(is_dead(told), rule.veto, share * told - (1 + slack) * heard)
+        returned = jnp.where(rule.decides, 0, share * told - heard + slack * jnp.abs(heard))
+        told = jnp.where(is_dead(told), rule.veto, returned)
+        peak = jnp.where(at(schedule.members, chunk) < 0, 0, peak.ravel())
         return Swept(
             _with_chunk(swept.messages, told, chunk, rows.row_axis),
             _with_chunk(swept.beliefs, belief, chunk, rows.row_axis),
-            _with_chunk(swept.peaks, peak.reshape(1, -1), chunk, 0),
-            _with_chunk(swept.tops, top.reshape(1, -1), chunk, 0),
+            _with_chunk(swept.peaks, peak[None], chunk, 0),
         )
 
     return lax.fori_loop(jnp.int32(0), jnp.int32(chunks), visit, swept)
@@ -112,16 +117,9 @@ def _with_chunk(x: jax.Array, part: jax.Array, chunk: jax.Array, axis: int) -> j
     return lax.dynamic_update_slice_in_dim(x, part, start, axis, allow_negative_indices=False)
 
 
-def dual_terms(land: Landscape, swept: Swept) -> jax.Array:
-    """After a backward sweep under the default rule, the maxima whose sum is the bound."""
-    by_variable = jnp.where(land.schedule.members < 0, 0, swept.peaks)
-    by_factor = jnp.where(land.schedule.closes, swept.tops, 0)
-    return jnp.concatenate([by_variable.ravel(), by_factor.ravel()])
-
-
-def upper_sum(terms: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """A number that is at least the exact sum, and the sum of the magnitudes."""
+def upper_sum(terms: jax.Array) -> jax.Array:
+    """A number that is at least the exact sum; -inf if a term is dead."""
     # `fold` adds in a balanced tree, whose depth bounds the error. XLA's sum has no stated order.
     total, magnitude = fold(lax.add, jnp.stack([terms, jnp.abs(terms)]), 1).ravel()
     error = (math.log2(len(terms)) + 4) * jnp.finfo(terms.dtype).eps * magnitude
-    return jnp.where(jnp.any(is_dead(terms)), -jnp.inf, total + error), magnitude
+    return jnp.where(jnp.any(is_dead(terms)), -jnp.inf, total + error)
