@@ -130,18 +130,19 @@ def test_implicit_equals_long_unrolled(temperature):
 
 
 @pytest.mark.parametrize(
-    ("share", "solver", "outer"),
+    ("share", "solver", "outer", "jitted"),
     [
-        (0, amp.Converge(), jax.jacfwd),
-        (0.3, amp.Converge(), jax.jacrev),
-        (0, amp.Unroll(6, 0.0), jax.jacfwd),
+        (0, amp.Converge(), jax.jacfwd, True),
+        (0.3, amp.Converge(), jax.jacrev, False),
+        (0, amp.Unroll(6, 0.0), jax.jacfwd, False),
     ],
 )
-def test_the_hessian_of_log_z_on_a_tree_is_the_covariance(share, solver, outer):
+def test_the_hessian_of_log_z_on_a_tree_is_the_covariance(share, solver, outer, jitted):
     model = models.with_zeros(models.pairwise([[0, 1], [1, 2], [1, 3]], 3, scale=1), share)
     graph = model.graph()
-    slope = jax.grad(lambda u: amp.infer(graph.replace(unary=u), solver=solver).log_z)
-    hessian = outer(slope)(graph.unary)
+    slope = jax.grad(lambda u, a: amp.infer(graph.replace(unary=u), a, solver=solver).log_z)
+    # Under jit alpha is traced, which keeps `Converge` iterating.
+    hessian = (jax.jit(outer(slope)) if jitted else outer(slope))(graph.unary, 1.0)
     indicators = np.eye(3)[np.indices(model.states).reshape(4, -1).T].reshape(-1, 12)
     covariance = np.cov(indicators.T, aweights=softmax(joint_scores(model)).ravel(), bias=True)
     np.testing.assert_allclose(hessian.reshape(12, 12), covariance, atol=2e-5)

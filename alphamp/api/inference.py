@@ -11,6 +11,7 @@ from alphamp.api.arguments import check_model_and_solver, parse_alpha, parse_tem
 from alphamp.api.failures import raise_on_failure
 from alphamp.discrete import engine
 from alphamp.discrete.beliefs import Beliefs
+from alphamp.discrete.outcome import Outcome
 from alphamp.discrete.warm_start import WarmStart
 from alphamp.graph.model import DiscreteModel, with_fields
 from alphamp.solvers.converge import Converge
@@ -61,7 +62,7 @@ def solve(
     solver: engine.Solver,
     start: WarmStart | None,
     throw: bool,
-) -> tuple[engine.Outcome, tuple]:
+) -> tuple[Outcome, tuple]:
     """The unchecked outcome, and alpha and temperature as `Beliefs` keeps them.
 
     `throw` concerns only a backward solve.

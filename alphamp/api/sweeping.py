@@ -15,7 +15,8 @@ from alphamp.api.failures import raise_on_failure
 from alphamp.api.inference import DEFAULT_SOLVER, solve
 from alphamp.api.progress import progress_bar
 from alphamp.discrete.beliefs import Beliefs
-from alphamp.discrete.engine import Outcome, Solver, message_shapes
+from alphamp.discrete.engine import Solver, message_shapes
+from alphamp.discrete.outcome import Outcome
 from alphamp.factors.arrays import as_parameter
 from alphamp.graph.model import DiscreteModel
 from alphamp.numerics.primitives import is_traced

@@ -136,12 +136,12 @@ def _iterate(
     dtype = potentials.rounding.dtype
     if start is None:
         start = tuple(jnp.zeros(size, dtype) for size in message_shapes(layout))
-    start = tuple(m.astype(dtype) for m in start)
+    messages = tuple(m.astype(dtype) for m in start)
     if schedule is not None:
         # A traced alpha that is 1 starts at the fixed point, and keeps its derivative.
         exact = two_passes(form, schedule, wanted=potentials.is_bp)
-        start = jax.tree.map(functools.partial(jnp.where, potentials.is_bp), exact, start)
-    solution = solver.solve(form, form.enter(start), throw)
+        messages = jax.tree.map(functools.partial(jnp.where, potentials.is_bp), exact, messages)
+    solution = solver.solve(form, form.enter(messages), throw)
     answer = _read_off(form, form.leave(solution.x), form.leave(solution.stationary_x), shape)
     verdict = _verdict(form, solver, answer)._replace(
         failed=solution.failed,
@@ -160,8 +160,10 @@ def _read_off(
     local_log_z = form.local_log_z(stationary_messages)
     by_class, _ = form.normalised_beliefs(messages)
     log_marginals = layout.rows.oriented(layout.join_variables(by_class, shape[-1], DEAD))
+    log_marginals = layout.visible(log_marginals, DEAD).reshape(shape)
     return Answer(
-        layout.visible(log_marginals, DEAD).reshape(shape),
+        jnp.exp(log_marginals),
+        log_marginals,
         local_log_z.sum(),
         layout.visible(local_log_z, 0).reshape(shape[:-1]),
         messages,

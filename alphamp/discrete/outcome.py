@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
 class Answer(NamedTuple):
     """In the user's shapes, but with hard zeros as `DEAD`, and meaningless after a failure."""
 
+    marginals: jax.Array
     log_marginals: jax.Array
     log_z: jax.Array
     local_log_z: jax.Array
@@ -62,7 +63,7 @@ def reported(answer: Answer, verdict: Verdict) -> Outcome:
     converged = verdict.converged & answered
     no_log_z = jnp.where(verdict.is_valid, -jnp.inf, jnp.nan)
     return Outcome(
-        marginals=jnp.exp(log_marginals),
+        marginals=shown(answer.marginals, 0),
         log_marginals=dead_to_minus_infinity(log_marginals),
         log_z=shown(answer.log_z, no_log_z),
         local_log_z=shown(answer.local_log_z, no_log_z),

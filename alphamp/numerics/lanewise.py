@@ -4,6 +4,7 @@
 `lanewise` sees the whole batch instead, so it can pick a layout and an algorithm to suit it.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ import jax.core
 import jax.numpy as jnp
 from jax.interpreters import ad, batching
 
-from alphamp.numerics.primitives import define_primitive
+from alphamp.numerics.primitives import define_primitive, materialise
 
 
 def lanewise(function: Callable, arguments: Sequence[Any], results: Any) -> Any:
@@ -35,7 +36,7 @@ def lanewise(function: Callable, arguments: Sequence[Any], results: Any) -> Any:
 
 
 def _lanes(arrays: Sequence[Any]) -> int:
-    return jnp.broadcast_shapes(*(x.shape[-1:] for x in arrays))[0]
+    return next((x.shape[-1] for x in arrays if x.shape[-1] != 1), 1)
 
 
 def _shapes(*avals: Any, function: Callable, shapes: tuple) -> list:
@@ -53,9 +54,18 @@ def _jvp(primals: Sequence, tangents: Sequence, *, function: Callable, shapes: t
     return jax.jvp(of_moving, [primals[i] for i in moving], [tangents[i] for i in moving])
 
 
+def _transposed(x: jax.Array, leading: int) -> jax.Array:
+    """The first `leading` axes moved last. XLA runs a lone matrix transpose fastest."""
+    front, back = x.shape[:leading], x.shape[leading:]
+    matrix = materialise(x.reshape(math.prod(front), math.prod(back)))
+    return materialise(matrix.T).reshape(*back, *front)
+
+
 def _batch(args: Sequence, axes: Sequence, **params: Any) -> tuple[list, list[int]]:
-    pairs = zip(args, axes, strict=True)
-    moved = [x[..., None] if axis is None else jnp.moveaxis(x, axis, -1) for x, axis in pairs]
+    moved = [
+        x[..., None] if axis is None else jnp.moveaxis(x, axis, -1) if axis else _transposed(x, 1)
+        for x, axis in zip(args, axes, strict=True)
+    ]
     both = jnp.broadcast_shapes(*(x.shape[-2:] for x in moved))
 
     def merged(x: jax.Array) -> jax.Array:
@@ -63,7 +73,7 @@ def _batch(args: Sequence, axes: Sequence, **params: Any) -> tuple[list, list[in
         return jax.lax.collapse(x, x.ndim - 2)
 
     found = _lanewise_p.bind(*map(merged, moved), **params)
-    return [x.reshape(*x.shape[:-1], *both) for x in found], [x.ndim for x in found]
+    return [_transposed(x.reshape(*x.shape[:-1], *both), x.ndim) for x in found], [0] * len(found)
 
 
 def _run(*arrays: jax.Array, function: Callable, shapes: tuple) -> list[jax.Array]:

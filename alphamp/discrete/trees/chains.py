@@ -1,19 +1,23 @@
 """Best assignments, max-marginals and samples of a chain. Failures are the caller's to report."""
 
 import functools
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from alphamp.discrete.trees.links import Links, links_of, shifted
-from alphamp.discrete.trees.scans import passes
+from alphamp.discrete.trees.links import Links, at_zero, links_of, shifted
+from alphamp.discrete.trees.scans import passes, scan_links, turned
 from alphamp.discrete.trees.semirings import LOG, MAX, Semiring
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.paths import is_chain
+from alphamp.graph.wiring import take
+from alphamp.numerics.elementary import larger
+from alphamp.numerics.folding import fold
 from alphamp.numerics.lanewise import lanewise
-from alphamp.numerics.sentinels import DEAD, dead_to_minus_infinity
+from alphamp.numerics.primitives import materialise
+from alphamp.numerics.sentinels import dead_to_minus_infinity
 
 __all__ = ["best_assignment", "is_chain", "max_marginals", "sample"]
 
@@ -23,11 +27,10 @@ def max_marginals(graph: FactorGraph) -> jax.Array:
     """(*shape, K): the best total log-potential with each variable in each state."""
 
     def with_lanes(links: Links) -> jax.Array:
-        chain, segments = shifted(links, None)
+        chain, segments = shifted(links, None, MAX)
         found = passes(MAX, chain.unary, chain.tables, segments)
-        below_best = MAX.normalised(chain.unary + found.forward + found.backward)[0]
-        best = segments.joined(found.totals + chain.constants).sum(axis=0)
-        return segments.joined(below_best) + best
+        best = segments.joined(found.log_totals + chain.unary_tops + chain.constants).sum(axis=0)
+        return segments.joined(found.beliefs) + best
 
     links = links_of(graph)
     values = lanewise(with_lanes, [links], jax.typeof(links.unary))
@@ -37,46 +40,47 @@ def max_marginals(graph: FactorGraph) -> jax.Array:
 @jax.jit
 def best_assignment(graph: FactorGraph) -> jax.Array:
     """(*shape,) states of the highest log-potential."""
-    return _decode(graph, MAX, lambda scores, _: jnp.argmax(scores, -1), None)[0]
+    return _decode(graph, MAX, None)[0]
 
 
 @functools.partial(jax.jit, static_argnames="n")
 def sample(graph: FactorGraph, key: jax.Array, n: int) -> jax.Array:
     """(n, *shape) independent, exact samples."""
-    return _decode(graph, LOG, _drawn, jax.random.uniform(key, (graph.states.size, n, 1)))
+    return _decode(graph, LOG, jax.random.uniform(key, (graph.states.size, n)))
 
 
-def _drawn(scores: jax.Array, uniform: jax.Array) -> jax.Array:
-    """By the inverse of the distribution function. No rounding can pick an impossible state."""
-    masses = jnp.exp(scores - scores.max(-1, keepdims=True))
-    reached = jnp.where(masses > 0, jnp.cumsum(masses, -1), -1)
-    return jnp.argmax(reached >= uniform * reached.max(-1, keepdims=True), -1)
+def _choose(scores: jax.Array, uniform: jax.Array | None) -> jax.Array:
+    """The first best state along axis 0, or a draw. No rounding can pick an impossible state."""
+    bar = materialise(fold(larger, scores, 0))
+    if uniform is not None:
+        masses = jnp.exp(scores - bar)
+        scores = materialise(jnp.where(masses > 0, jnp.cumsum(masses, 0), -1))
+        bar = uniform * fold(larger, scores, 0)
+    states = lax.broadcasted_iota(jnp.int32, scores.shape, 0)
+    return fold(lax.min, jnp.where(scores >= bar, states, len(scores) - 1), 0)[0]
 
 
-def _decode(
-    graph: FactorGraph, ring: Semiring, choose: Callable, noise: jax.Array | None
-) -> jax.Array:
+def _decode(graph: FactorGraph, ring: Semiring, uniform: jax.Array | None) -> jax.Array:
     """Choose each state in turn, given the one before and the message from all that follow."""
+    count = 1 if uniform is None else uniform.shape[1]
 
-    def with_lanes(links: Links) -> jax.Array:
-        chain, segments = shifted(links, None)
-        backward = passes(ring, chain.unary, chain.tables, segments).backward
-        return segments.joined(chain.unary + backward)
-
-    links = lax.stop_gradient(links_of(graph))
-    ahead = lanewise(with_lanes, [links], jax.typeof(links.unary))
-    tables = jnp.maximum(links.tables, DEAD)
-    tables -= tables.max((1, 2), keepdims=True)
-    count = 1 if noise is None else noise.shape[1]
-
-    def step(state: jax.Array, x: tuple) -> tuple[jax.Array, jax.Array]:
-        table, later, draw = x
-        row = (tables[0] if table is None else table).at[state].get(mode="promise_in_bounds")
-        state = choose(row + later, draw).astype(jnp.int32)
+    def step(state: jax.Array, table: jax.Array, ahead: jax.Array, draw: Any) -> tuple:
+        lanes = table.shape[-1]
+        rows = take(lax.collapse(table, 1), state * lanes + jnp.arange(lanes, dtype=jnp.int32), 1)
+        state = _choose(materialise(rows + ahead[:, None]), draw)
         return state, state
 
-    first_draw, draws = (None, None) if noise is None else (noise[0], noise[1:])
-    first = choose(jnp.broadcast_to(ahead[0], (count, graph.width)), first_draw).astype(jnp.int32)
-    _, rest = lax.scan(step, first, (None if len(tables) == 1 else tables, ahead[1:], draws))
-    states = jnp.concatenate([first[None], rest]).T
+    def with_lanes(links: Links, uniform: jax.Array | None) -> jax.Array:
+        chain, segments = shifted(links, None, ring)
+        backward = passes(ring, chain.unary, chain.tables, segments).backward
+        ahead = materialise(segments.joined(materialise(chain.unary + backward)))
+        tables = at_zero(lax.collapse(links.tables, 1, 3), None)[0].reshape(links.tables.shape)
+        draw, draws = (None, None) if uniform is None else (uniform[0], uniform[1:])
+        first = _choose(ahead[0, :, None], draw)
+        _, rest = scan_links(step, first, turned(tables), (ahead[1:], draws), False)
+        return jnp.concatenate([first[None], rest])
+
+    shape = jax.ShapeDtypeStruct((graph.states.size, count), jnp.int32)
+    states = lanewise(with_lanes, [lax.stop_gradient(links_of(graph)), uniform], shape).T
+    # If Z = 0, a padded state is as good as any.
     return jnp.minimum(states, graph.states.ravel() - 1).reshape(count, *graph.shape)

@@ -16,7 +16,7 @@ from jax import lax
 from alphamp.discrete.exponential_form import ExponentialForm
 from alphamp.discrete.form import Form, Messages
 from alphamp.discrete.log_form import LogForm
-from alphamp.discrete.trees.visits import Weights, visit
+from alphamp.discrete.trees.visits import Rule, Weights, visit
 from alphamp.factors import dense
 from alphamp.graph.layout import Block
 from alphamp.graph.schedule import Schedule
@@ -43,12 +43,11 @@ def exact_messages(form: Form, schedule: Schedule) -> Messages:
     return _differentiable(form, two_passes(form, schedule), schedule)
 
 
-def _kernel(form: Form) -> tuple[Weights, Callable[[Block, Slots, Slots], list[jax.Array]]]:
-    rows = form.potentials.layout.rows
+def _kernel(form: Form) -> tuple[Weights, Rule]:
     if isinstance(form, LogForm):
-        return form.exponents, functools.partial(_update, dense.log_sum_product, rows)
+        return form.exponents, functools.partial(_update, dense.log_sum_product)
     assert isinstance(form, ExponentialForm)
-    return form.weights, functools.partial(_update, _in_probabilities, rows)
+    return form.weights, functools.partial(_update, _in_probabilities)
 
 
 def _in_probabilities(weights: jax.Array, inputs: Slots, rows: Rows) -> jax.Array:
@@ -56,7 +55,7 @@ def _in_probabilities(weights: jax.Array, inputs: Slots, rows: Rows) -> jax.Arra
 
 
 def _update(
-    contract: Callable, rows: Rows, block: Block, weights: Slots, cavities: Slots
+    contract: Callable, block: Block, rows: Rows, weights: Slots, cavities: Slots
 ) -> list[jax.Array]:
     """The message to each slot, from the cavities of the others."""
 
@@ -93,12 +92,14 @@ def _differentiable_jvp(primals: tuple, tangents: tuple) -> tuple[Messages, Mess
         nothing = jax.tree.map(jnp.zeros_like, potentials.unary)
         return visit(rule, layout, schedule, weights, nothing, (point, target))
 
-    def push(block: Block, own: Slots, cavities: Slots, at: Slots, target: Slots) -> Slots:
-        _, moved = jax.jvp(functools.partial(update, block, own), (at,), (cavities,))
+    def push(block: Block, rows: Rows, own: Slots, *by_slot: Slots) -> Slots:
+        cavities, at, target = by_slot
+        _, moved = jax.jvp(functools.partial(update, block, rows, own), (at,), (cavities,))
         return jax.tree.map(jnp.add, moved, target)
 
-    def pull(block: Block, own: Slots, cavities: Slots, at: Slots, target: Slots) -> Slots:
-        _, transposed = jax.vjp(functools.partial(update, block, own), at)
+    def pull(block: Block, rows: Rows, own: Slots, *by_slot: Slots) -> Slots:
+        cavities, at, target = by_slot
+        _, transposed = jax.vjp(functools.partial(update, block, rows, own), at)
         return transposed(jax.tree.map(jnp.add, cavities, target))[0]
 
     def solve_transposed(_: Callable, target: Messages) -> Messages:

@@ -16,6 +16,7 @@ from alphamp.discrete.potentials import (
     usable,
 )
 from alphamp.discrete.trees.scans import Segments
+from alphamp.discrete.trees.semirings import Semiring
 from alphamp.factors.table import real_entries
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.paths import Path, find_path
@@ -39,8 +40,9 @@ class Shifted(NamedTuple):
 
     unary: jax.Array
     tables: jax.Array
-    # (steps, lanes): what was taken out. It is dead where a row rules everything out, and +inf
-    # where one holds NaN or +inf.
+    # (steps, lanes): what was taken from the unaries, and from all else. Each is dead where a row
+    # rules everything out, and +inf where one holds NaN or +inf.
+    unary_tops: jax.Array
     constants: jax.Array
 
 
@@ -82,29 +84,33 @@ def _square_tables(graph: FactorGraph) -> jax.Array:
     return jnp.swapaxes(tables, 1, 2) if path.is_reversed else tables
 
 
-def shifted(links: Links, temperature: jax.Array | None) -> tuple[Shifted, Segments]:
+def shifted(
+    links: Links, temperature: jax.Array | None, ring: Semiring
+) -> tuple[Shifted, Segments]:
     """For arguments that have lanes."""
     members = max(x.shape[-1] for x in jax.tree.leaves((links, temperature)))
     length, states, _ = links.unary.shape
-    segments = Segments.suited_to(length, states, members)
+    segments = Segments.suited_to(length, states, members, ring)
     temperature = None if temperature is None else segments.repeated(temperature)
 
-    def at_zero(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-        top = row_tops(rows, _TIME_FIRST)
-        lost = is_forbidden(top)  # such a member fails, and need only compute something finite
-        rest = jnp.where(lost, 0, below_top(rows, usable(top), temperature))
-        return rest, _tempered_unless_flawed(top, temperature)[:, 0]
-
     unary = jnp.broadcast_to(links.unary, (length, states, members))
-    unary, constants = at_zero(materialise(segments.cut(unary)))
-    tables = (
-        segments.repeated(links.tables) if len(links.tables) == 1 else segments.cut(links.tables)
-    )
-    flat, taken = at_zero(materialise(lax.collapse(tables, 1, 3)))
-    constants += jnp.where(segments.has_next(), taken, 0)
+    unary, unary_tops = at_zero(materialise(segments.cut(unary)), temperature)
+    tables = lax.collapse(links.tables, 1, 3)
+    tables = segments.repeated(tables) if len(tables) == 1 else segments.cut(tables)
+    tables, taken = at_zero(materialise(tables), temperature)
+    constants = jnp.where(segments.has_next(), taken, 0)
     if links.constants is not None:
         constants += _tempered_unless_flawed(segments.cut(links.constants), temperature)
-    return Shifted(unary, flat.reshape(-1, states, states, flat.shape[-1]), constants), segments
+    tables = tables.reshape(len(tables), states, states, -1)
+    return Shifted(unary, tables, unary_tops, constants), segments
+
+
+def at_zero(rows: jax.Array, temperature: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+    """(steps, entries, lanes) values less their maxima, and the maxima, both tempered."""
+    top = row_tops(rows, _TIME_FIRST)
+    # A member with a flawed row fails, and need only compute something finite.
+    rest = jnp.where(is_forbidden(top), 0, below_top(rows, usable(top), temperature))
+    return rest, _tempered_unless_flawed(top, temperature)[:, 0]
 
 
 def _tempered_unless_flawed(constants: jax.Array, temperature: jax.Array | None) -> jax.Array:

@@ -5,6 +5,8 @@ which run side by side as further lanes once a short chain over them has found t
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -15,12 +17,12 @@ from alphamp.discrete.trees.semirings import LOG, SCALED, Semiring
 from alphamp.numerics.primitives import materialise
 
 # Segments multiply the work by the number of states, and add to the compilation.
-_SHORTEST_SEGMENTED = 2048
-_MOST_SEGMENTED_WORK = 4096  # states ** 3 * lanes
-_SEGMENT_LANES = 512
+_SHORTEST_SEGMENTED = 16384
+_SEGMENT_LANES = 128
 
 
-class Segments(NamedTuple):
+@dataclass(frozen=True)
+class Segments:
     """How a chain is cut. Segment s of member m is lane s * members + m."""
 
     length: int
@@ -28,10 +30,11 @@ class Segments(NamedTuple):
     members: int
 
     @classmethod
-    def suited_to(cls, length: int, states: int, members: int) -> "Segments":
-        if length < _SHORTEST_SEGMENTED or not 0 < states**3 * members <= _MOST_SEGMENTED_WORK:
+    def suited_to(cls, length: int, states: int, members: int, ring: Semiring) -> "Segments":
+        most = _SEGMENT_LANES // max(members, 1)
+        pays = states <= (8 if ring is SCALED else 4) and most >= 2 * states
+        if length < _SHORTEST_SEGMENTED or not pays:
             return cls(length, 1, members)
-        most = max(1, min(_SEGMENT_LANES // members, 2 * math.isqrt(length)))
         return cls(length, math.ceil(length / math.ceil(length / most)), members)
 
     @property
@@ -66,15 +69,21 @@ class Segments(NamedTuple):
 
 
 class Passes(NamedTuple):
+    """In the semiring's own terms. XLA drops what nobody reads."""
+
     forward: jax.Array  # the message to each variable from the one before it
-    backward: jax.Array  # and from the one after it
-    totals: jax.Array  # (steps, lanes); their product is Z
+    filtered: jax.Array  # times the unary, over the total
+    totals: jax.Array  # (steps, 1, lanes)
+    backward: jax.Array  # the message from the variable after it
+    beliefs: jax.Array  # `filtered` times that, over the mass
+    masses: jax.Array  # (steps, 1, lanes)
+    log_totals: jax.Array  # (steps, lanes) terms of log Z, in logs
 
 
 def passes(ring: Semiring, unary: jax.Array, tables: jax.Array, segments: Segments) -> Passes:
     """Both passes, for cut (steps, K, lanes) unaries and (steps or 1, K, K, lanes or 1) tables.
 
-    The arguments are logs, at most 0. The results are in the semiring's own terms.
+    The arguments are logs, at most 0.
     """
     weights, tables = (materialise(ring.from_log(x)) for x in (unary, tables))
     has_next = segments.has_next()
@@ -82,50 +91,61 @@ def passes(ring: Semiring, unary: jax.Array, tables: jax.Array, segments: Segmen
     if segments.count > 1:
         across = _across(ring, weights, tables, has_next)
         first, last = _ends(ring, unary[0], across, segments)
-    outgoing, (forward, totals) = _forward(ring, weights, tables, first)
+    outgoing, (forward, filtered, totals) = _forward(ring, weights, tables, first)
+    log_totals = ring.to_log(totals[:, 0])
     if segments.count > 1:  # the next segment started from this message over its total
-        handed_on = jnp.where(has_next[-1], ring.normalised(outgoing)[1][0], ring.one)
-        totals = totals.at[-1].set(ring.times(totals[-1], handed_on))
-    return Passes(forward, _backward(ring, weights, tables, last, has_next), totals)
+        handed_on = ring.to_log(ring.normalised(outgoing)[1][0])
+        log_totals = log_totals.at[-1].add(jnp.where(has_next[-1], handed_on, 0))
+    backward, _, beliefs, masses = _backward(ring, weights, tables, last, has_next, filtered)
+    return Passes(forward, filtered, totals, backward, beliefs, masses, log_totals)
 
 
-def _scan(step: Any, carry: Any, tables: jax.Array, xs: tuple, reverse: bool) -> tuple[Any, Any]:
-    """A scan whose step also gets its table, turned to face the way that the scan runs."""
-    tables = materialise(jnp.swapaxes(tables, 1, 2)) if reverse else tables
+def turned(tables: jax.Array) -> jax.Array:
+    """The tables from each variable to the one before it."""
+    return materialise(jnp.swapaxes(tables, 1, 2))
+
+
+def scan_links(
+    step: Callable, carry: Any, tables: jax.Array, xs: tuple, reverse: bool
+) -> tuple[Any, Any]:
+    """A scan whose step also gets its table."""
     if len(tables) == 1:
         shared = tables[0]
         return lax.scan(lambda c, x: step(c, shared, *x), carry, xs, reverse=reverse)
     return lax.scan(lambda c, x: step(c, *x), carry, (tables, *xs), reverse=reverse)
 
 
-def _forward(
-    ring: Semiring, weights: jax.Array, tables: jax.Array, first: jax.Array
-) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    """The message that leaves the end; and at each step, the message and the total."""
-
+def _forward(ring: Semiring, weights: jax.Array, tables: jax.Array, first: jax.Array) -> tuple:
     def step(message: jax.Array, table: jax.Array, weight: jax.Array) -> tuple:
-        belief, total = ring.normalised(ring.times(weight, message))
-        return ring.through(table, belief), (message, total[0])
+        filtered, total = ring.normalised(ring.times(weight, message))
+        return ring.through(table, filtered), (message, filtered, total)
 
-    return _scan(step, first, tables, (weights,), False)
+    return scan_links(step, first, tables, (weights,), False)
 
 
 def _backward(
-    ring: Semiring, weights: jax.Array, tables: jax.Array, last: jax.Array, has_next: jax.Array
-) -> jax.Array:
-    """`last` is the belief, from its own side alone, of the variable after the end."""
+    ring: Semiring,
+    weights: jax.Array,
+    tables: jax.Array,
+    last: jax.Array,
+    has_next: jax.Array,
+    filtered: jax.Array,
+) -> tuple:
+    """The carry is the next variable's cavity. Beliefs are formed here, while all is in cache."""
 
-    def step(after: jax.Array, table: jax.Array, weight: jax.Array, linked: jax.Array) -> tuple:
-        message = jnp.where(linked, ring.through(table, after), ring.one)
-        return ring.normalised(ring.times(weight, message))[0], message
+    def step(later: jax.Array, table: jax.Array, *x: jax.Array) -> tuple:
+        weight, linked, so_far = x
+        message = jnp.where(linked, ring.through(table, later), ring.one)
+        cavity, _ = ring.rescaled(ring.times(weight, message))
+        return cavity, (message, later, *ring.normalised(ring.times(so_far, message)))
 
-    return _scan(step, last, tables, (weights, has_next), True)[1]
+    return scan_links(step, last, turned(tables), (weights, has_next, filtered), True)[1]
 
 
 def _across(
     ring: Semiring, weights: jax.Array, tables: jax.Array, has_next: jax.Array
 ) -> jax.Array:
-    """In logs, the table that links each segment's first variable to the next segment's.
+    """In logs, the (K, K, lanes) tables from each segment's first variable to the next segment's.
 
     It is the backward pass, run for each state of the latter. Each run keeps its scale apart.
     """
@@ -133,19 +153,17 @@ def _across(
 
     def step(carry: tuple, table: jax.Array, weight: jax.Array, linked: jax.Array) -> tuple:
         messages, later_weight, scales = carry
-        after, totals = ring.normalised(
-            lax.collapse(ring.times(later_weight[:, None], messages), 1)
-        )
-        table = table if table.shape[-1] == 1 else jnp.tile(table, states)
-        messages = ring.through(table, after).reshape(messages.shape)
-        scales = ring.normalised(ring.times(scales, totals.reshape(scales.shape)))[0]
+        later, scale = ring.rescaled(ring.times(later_weight, messages))
+        messages = ring.through(table, later)
+        scales = ring.rescaled(ring.times(scales, scale[:, 0]))[0]
         messages, scales = (jnp.where(linked, x, ring.one) for x in (messages, scales))
         return (messages, weight, scales), None
 
     ones = jnp.full((states, lanes), ring.one, weights.dtype)
     identity = jnp.where(jnp.eye(states, dtype=bool)[..., None], ones, ring.zero)
-    messages, _, scales = _scan(step, (identity, ones, ones), tables, (weights, has_next), True)[0]
-    return ring.to_log(messages) + ring.to_log(scales)
+    start = (identity, ones, ones)
+    messages, _, scales = scan_links(step, start, turned(tables), (weights, has_next), True)[0]
+    return jnp.swapaxes(ring.to_log(messages), 0, 1) + ring.to_log(scales)
 
 
 def _ends(
@@ -155,8 +173,8 @@ def _ends(
     logs = LOG if ring is SCALED else ring
     unary, tables = segments.by_segment(first_unary), segments.by_segment(across)
     nothing = jnp.zeros_like(unary[0])
-    _, (forward, _) = _forward(logs, unary, tables, nothing)
-    backward = _backward(logs, unary, tables, nothing, jnp.ones(segments.count, bool))
-    ends = segments.as_lanes(forward), segments.as_lanes(jnp.roll(unary + backward, -1, 0))
-    first, last = (ring.from_log(logs.normalised(x)[0]) for x in ends)
-    return jnp.where(jnp.arange(first.shape[1]) < segments.members, ring.one, first), last
+    _, (forward, filtered, _) = _forward(logs, unary, tables, nothing)
+    later = _backward(logs, unary, tables, nothing, jnp.ones(segments.count, bool), filtered)[1]
+    first = ring.from_log(logs.normalised(segments.as_lanes(forward))[0])
+    is_start = jnp.arange(first.shape[1]) < segments.members
+    return jnp.where(is_start, ring.one, first), ring.from_log(segments.as_lanes(later))

@@ -1,7 +1,7 @@
 """Marginals and log Z of a chain."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +11,24 @@ from jax import lax
 from alphamp.discrete.form import Messages
 from alphamp.discrete.outcome import Answer, Outcome, Verdict, reported
 from alphamp.discrete.potentials import checked_temperature
-from alphamp.discrete.trees.links import Links, Shifted, links_of, path_of, shifted
-from alphamp.discrete.trees.scans import Segments, passes
-from alphamp.discrete.trees.semirings import LOG, SCALED, WIDEST_SCALED_RANGE
+from alphamp.discrete.trees.links import Links, at_zero, links_of, path_of, shifted
+from alphamp.discrete.trees.scans import passes
+from alphamp.discrete.trees.semirings import LOG, SCALED, WIDEST_SCALED_RANGE, Semiring
+from alphamp.discrete.trees.slopes import with_table_slopes, with_unary_slopes
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.numerics.contraction import resize, summed_product
-from alphamp.numerics.elementary import exp, log, reciprocal
+from alphamp.numerics.elementary import log, reciprocal
 from alphamp.numerics.lanewise import lanewise
 from alphamp.numerics.primitives import for_all_members, is_traced, materialise
 from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.converge import Converge
+
+
+class _Smoothed(NamedTuple):
+    marginals: Any
+    log_marginals: Any
+    forward: Any
+    backward: Any
+    local_log_z: Any
 
 
 def smooth(graph: FactorGraph, temperature: Any, solver: Converge) -> Outcome:
@@ -47,46 +55,52 @@ def _smooth(graph: FactorGraph, temperature: Any, solver: Converge, scaled: bool
     dtype = links.unary.dtype
     temperature, is_positive = checked_temperature(temperature, dtype)
     by_state = jax.ShapeDtypeStruct(links.unary.shape, dtype)
-    log_marginals, forward, backward, local_log_z = lanewise(
+    by_step = jax.ShapeDtypeStruct(by_state.shape[:1], dtype)
+    found = lanewise(
         functools.partial(_with_lanes, scaled=scaled),
         [links, temperature],
-        (by_state, by_state, by_state, jax.ShapeDtypeStruct(by_state.shape[:1], dtype)),
+        _Smoothed(by_state, by_state, by_state, by_state, by_step),
     )
+    local_log_z = with_unary_slopes(found.local_log_z, links.unary, temperature, found.marginals)
     log_z = local_log_z.sum()
     answer = Answer(
-        log_marginals.reshape(*graph.shape, graph.width),
+        found.marginals.reshape(*graph.shape, graph.width),
+        found.log_marginals.reshape(*graph.shape, graph.width),
         log_z,
         local_log_z.reshape(graph.shape),
-        _engine_messages(graph, forward, backward),
+        _engine_messages(graph, found.forward, found.backward),
     )
     is_valid = (log_z < jnp.inf) & is_positive & solver.is_valid()
     return reported(answer, Verdict(is_valid, is_impossible=is_dead(log_z)))
 
 
-def _with_lanes(links: Links, temperature: jax.Array | None, scaled: bool | None) -> tuple:
-    chain, segments = shifted(links, temperature)
-    fast, careful = (functools.partial(f, segments=segments) for f in (_in_probabilities, _in_logs))
-    if scaled is None:
-        fits = for_all_members(lax.stop_gradient(chain.tables).min() >= -WIDEST_SCALED_RANGE)
-        # What a branch stores for its gradient is filled with zeros when the other one runs.
-        found = lax.cond(fits, fast, jax.checkpoint(careful), chain)
+def _with_lanes(links: Links, temperature: jax.Array | None, scaled: bool | None) -> _Smoothed:
+    fast, careful = (functools.partial(_smooth_in, ring) for ring in (SCALED, LOG))
+    if scaled is not None:
+        return (fast if scaled else careful)(links, temperature)
+    lowest = lax.stop_gradient(at_zero(lax.collapse(links.tables, 1, 3), temperature)[0]).min()
+    fits = for_all_members(lowest >= -WIDEST_SCALED_RANGE)
+    # What a branch stores for its gradient is filled with zeros when the other one runs.
+    return lax.cond(fits, fast, jax.checkpoint(careful), links, temperature)
+
+
+def _smooth_in(ring: Semiring, links: Links, temperature: jax.Array | None) -> _Smoothed:
+    chain, segments = shifted(links, temperature, ring)
+    found = passes(ring, chain.unary, chain.tables, segments)
+    if ring is SCALED:
+        # The unaries may have underflowed, but no message has.
+        behind = found.forward * reciprocal(found.totals)
+        ahead = found.backward * reciprocal(found.masses)
+        marginals, log_marginals = found.beliefs, chain.unary + log(behind * ahead)
     else:
-        found = (fast if scaled else careful)(chain)
-    return tuple(map(segments.joined, found))
-
-
-def _in_probabilities(chain: Shifted, segments: Segments) -> tuple:
-    forward, backward, totals = passes(SCALED, chain.unary, chain.tables, segments)
-    both = forward * backward
-    mass = materialise(resize(exp(chain.unary) * both, 1, 1))
-    log_marginals = chain.unary + log(summed_product(both, reciprocal(mass), both.shape))
-    return log_marginals, log(forward), log(backward), log(totals) + chain.constants
-
-
-def _in_logs(chain: Shifted, segments: Segments) -> tuple:
-    forward, backward, totals = passes(LOG, chain.unary, chain.tables, segments)
-    log_marginals = LOG.normalised(chain.unary + forward + backward)[0]
-    return log_marginals, forward, backward, totals + chain.constants
+        marginals, log_marginals = jnp.exp(found.beliefs), found.beliefs
+    frozen = lax.stop_gradient(found.log_totals + chain.unary_tops)
+    local_log_z = chain.constants + with_table_slopes(
+        ring, segments, frozen, chain.tables, found.filtered, marginals
+    )
+    messages = map(ring.to_log, (found.forward, found.backward))
+    results = (marginals, log_marginals, *messages, local_log_z)
+    return _Smoothed(*(segments.joined(materialise(x)) for x in results))
 
 
 def _engine_messages(graph: FactorGraph, forward: jax.Array, backward: jax.Array) -> Messages:

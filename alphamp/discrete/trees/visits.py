@@ -23,7 +23,7 @@ from alphamp.numerics.primitives import materialise
 from alphamp.numerics.rows import Rows
 
 Weights = tuple[tuple[jax.Array, ...], ...]  # by block and run, as `dense.arrange` makes them
-# (block, weights by run, cavities by slot, *more arrays by slot) -> messages by slot
+# (block, rows, weights by run, cavities by slot, *more arrays by slot) -> messages by slot
 Rule = Callable[..., Sequence[jax.Array]]
 
 # In table entries: what one step of the loop costs, and what a factor costs besides its table.
@@ -60,8 +60,10 @@ def visit(
     # Only the blocks' static fields are read, and their arrays may be tracers.
     blocks = jax.tree.map(lambda _: None, layout.blocks)
     by_row = jax.tree.map(lambda w: jnp.moveaxis(w, 1 + rows.row_axis, 0), weights)
+    # Inside a user's jit it is a constant, which XLA would fold in its slow interpreter.
+    schedule = lax.optimization_barrier(schedule)
     data = _Data(schedule, variables, by_row, unary, jax.tree.map(rows.oriented, extras), wanted)
-    found = lanewise(functools.partial(_run, rule, rows, blocks), [data], shapes)
+    found = lanewise(functools.partial(_run, rule, blocks), [data], shapes)
     return tuple(map(rows.oriented, found))
 
 
@@ -94,7 +96,7 @@ class _Interleaved(NamedTuple):
         return take(self.values, self.places(rows), 0)
 
 
-def _run(rule: Rule, rows: Rows, blocks: Sequence[Block], data: _Data) -> list[jax.Array]:
+def _run(rule: Rule, blocks: Sequence[Block], data: _Data) -> list[jax.Array]:
     lanes = max(x.shape[-1] for x in jax.tree.leaves(data))
     orders = max(x.shape[-1] for x in jax.tree.leaves((data.schedule, data.wanted)))
     sizes = [len(u) for u in data.unary]
@@ -125,7 +127,7 @@ def _run(rule: Rule, rows: Rows, blocks: Sequence[Block], data: _Data) -> list[j
             due = (window[..., 0] == now) & (now < NEVER)
             advanced.append(cursor + due.sum(axis=0, dtype=jnp.int32))
             window = jnp.broadcast_to(window, (len(window), lanes, window.shape[-1]))
-            respond = functools.partial(_respond, rule, rows, block, own, extras, window[..., 1])
+            respond = functools.partial(_respond, rule, block, own, extras, window[..., 1])
             if len(blocks) > 1 and math.prod(block.widths) > _STEP_COST // 4:
                 respond = functools.partial(lax.cond, due.any(), respond, list)
             buffers = _exchange(respond, block, window, due, buffers, sizes)
@@ -199,7 +201,6 @@ def _exchange(
 
 def _respond(
     rule: Rule,
-    rows: Rows,
     block: Block,
     weights: Sequence[_Interleaved],
     extras: Sequence[Sequence[_Interleaved]],
@@ -207,19 +208,20 @@ def _respond(
     cavities: Sequence[jax.Array],
 ) -> list[jax.Array]:
     """`rule` for (breadth, lanes) factors, between arrays of (breadth, lanes, states)."""
+    rows = Rows(state_axis=0 if factors.size > max(block.widths) else 1)
 
     def as_rows(x: jax.Array) -> jax.Array:
         return materialise(rows.oriented(lax.collapse(x, 0, 2)))
 
     def of_run(run: Sequence[int], own: _Interleaved) -> jax.Array:
-        picked = own.values
-        if len(picked) > 1:
-            is_shared = len(picked) == own.lanes
-            numbers = jnp.concatenate([k * block.size + factors for k in range(len(run))])
-            picked = lax.collapse(own.at(numbers * (not is_shared)), 0, 2)
-        return jnp.moveaxis(picked, 0, 1 + rows.row_axis)
+        if len(own.values) == 1:
+            return jnp.moveaxis(own.values, 0, 1 + rows.row_axis)
+        numbers = jnp.concatenate([k * block.size + factors for k in range(len(run))])
+        is_shared = len(own.values) == own.lanes
+        picked = lax.collapse(own.at(0 * numbers if is_shared else numbers), 0, 2)
+        return materialise(jnp.moveaxis(picked, 0, 1 + rows.row_axis))
 
     more = [[as_rows(extra[c].at(start + factors)) for c, start in block.slots] for extra in extras]
     own_weights = list(map(of_run, block.runs, weights))
-    messages = rule(block, own_weights, list(map(as_rows, cavities)), *more)
+    messages = rule(block, rows, own_weights, list(map(as_rows, cavities)), *more)
     return [rows.oriented(m).reshape(*factors.shape, -1) for m in messages]
