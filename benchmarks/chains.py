@@ -15,7 +15,7 @@ from alphamp.discrete.trees.chains import best_assignment
 from benchmarks.timing import best_seconds, seconds
 
 CHAINS = ((256, 200, 26), (1, 100_000, 4))  # sequences, steps, states
-TREE_SIZES = (10_000, 100_000)
+TREE_SIZES = (30_000, 120_000)
 TREE_STATES = 4
 
 
@@ -26,10 +26,10 @@ class Task(NamedTuple):
     score: Callable = lambda result: result  # what the two must agree on
 
 
-def dynamax_module(name: str) -> dict[str, Any]:
-    """Run one file of dynamax. Importing its package would need TensorFlow Probability."""
+def dynamax_functions() -> dict[str, Any]:
+    """Run dynamax's file of HMM inference. Its package would import TensorFlow Probability."""
     spec: Any = importlib.util.find_spec("dynamax")
-    return runpy.run_path(str(Path(spec.origin).parent / "hidden_markov_model" / f"{name}.py"))
+    return runpy.run_path(str(Path(spec.origin).parent / "hidden_markov_model" / "inference.py"))
 
 
 def chain_tasks(steps: int, states: int, peer: dict[str, Any]) -> Iterator[Task]:
@@ -111,7 +111,7 @@ def tree_row(kind: str, variables: int) -> str:
 
 
 def report() -> None:
-    peer = dynamax_module("inference")
+    peer = dynamax_functions()
     print(
         "| chains | task | alphamp, ms | dynamax, ms | speed-up | first call, s | dynamax's, s |\n"
         "|---|---|--:|--:|--:|--:|--:|"

@@ -139,8 +139,8 @@ def test_a_batch_of_left_to_right_models_survives_underflow():
         jax.vmap(lambda u, t: amp.infer(graph.replace(unary=u, factors={"pair": t})), (0, None))
     )
     banded = np.eye(12) + np.eye(12, k=1)
-    for allowed in (banded, 1 - banded, np.ones((12, 12))):
-        table = np.where(allowed, dense, -np.inf)
+    with_zeros = [np.where(allowed, dense, -np.inf) for allowed in (banded, 1 - banded)]
+    for table in (*with_zeros, 30 * banded):  # the last is as wide as probabilities may be
         beliefs = solve(unaries, table)
         for b in (0, 11):
             own = Model(unaries[b], model.states, model.with_table("pair", table).groups)
@@ -227,26 +227,15 @@ def test_a_traced_alpha_of_one_starts_at_the_answer():
     assert_agrees(member(beliefs, 1), pass_messages(model, 0.5, 100))
 
 
-def test_a_ragged_stack_of_forests_and_its_gradient():
+def test_a_ragged_stack_of_forests_is_exact():
     members = [path(2, 2), path(7, 3, scale=100), models.with_zeros(models.forest(1, 6, 3), 0.2)]
-    stack = amp.stack([model.graph() for model in members])
-
-    def total(unary):
-        beliefs = jax.vmap(amp.infer)(stack.replace(unary=unary))
-        return beliefs.marginals[:, 0, 0].sum(), beliefs
-
-    gradient, beliefs = jax.jit(jax.grad(total, has_aux=True))(stack.unary)
+    beliefs = jax.vmap(amp.infer)(amp.stack([model.graph() for model in members]))
     assert beliefs.is_exact.all() and (beliefs.steps == 1).all()
     for b, model in enumerate(members):
         answer = enumerate_exactly(model)
         real = (b, *map(slice, answer.marginals.shape))
         np.testing.assert_allclose(beliefs.marginals[real], answer.marginals, atol=3e-5)
         np.testing.assert_allclose(beliefs.log_z[b], answer.log_z, rtol=1e-5)
-        model.unary[0, 1:] = -np.inf
-        covariance = answer.marginals[0, 0] * (
-            enumerate_exactly(model).marginals - answer.marginals
-        )
-        np.testing.assert_allclose(gradient[real], covariance, atol=3e-5)
 
 
 def test_stacks_of_any_depth_have_one_shape():

@@ -9,8 +9,10 @@ from jax.typing import ArrayLike
 
 from alphamp.api.arguments import check_model_and_solver, parse_alpha, parse_temperature
 from alphamp.api.failures import raise_on_failure
+from alphamp.api.families import infer_in, is_factorised, warm_start
 from alphamp.discrete import engine
 from alphamp.discrete.beliefs import Beliefs
+from alphamp.discrete.families.kinds import Family
 from alphamp.discrete.outcome import Outcome
 from alphamp.discrete.warm_start import WarmStart
 from alphamp.graph.model import DiscreteModel, with_fields
@@ -24,7 +26,7 @@ def infer(
     model: DiscreteModel,
     alpha: ArrayLike | Mapping[str, ArrayLike] = 1.0,
     *,
-    family: None = None,
+    family: Family | None = None,
     temperature: ArrayLike = 1.0,
     solver: Converge | Unroll = DEFAULT_SOLVER,
     init: Beliefs | None = None,
@@ -36,7 +38,7 @@ def infer(
         model: a `FactorGraph`, or a `Stack` of them, whose results gain a leading axis.
         alpha: 0 is mean field, 1 is belief propagation, 1 / rho is tree-reweighted BP. A scalar,
             or a dict that gives every group a scalar or one value a factor.
-        family: the approximating family. None is the fully factorised one.
+        family: `Clusters`, `Mixture` or `JoinGraph`. None is the fully factorised one.
         temperature: divides every log-potential, the unaries too.
         solver: `Converge` or `Unroll`.
         init: earlier beliefs on a graph of the same structure, as a warm start.
@@ -47,9 +49,11 @@ def infer(
             run-time error instead, with the same message.
     """
     check_model_and_solver("infer", model, solver)
-    if family is not None:
-        raise ValueError(f"unknown family {family!r}; None selects the factorised one")
-    start = None if init is None else _warm_start(init, model)
+    if init is not None:
+        _check_init(init, model)
+    if not is_factorised(family):
+        return infer_in(family, model, alpha, parse_temperature(temperature), solver, init, throw)
+    start = None if init is None else warm_start(init)
     outcome, settings = solve(model, alpha, parse_temperature(temperature), solver, start, throw)
     outcome = raise_on_failure(outcome) if throw else outcome
     return Beliefs(*outcome, with_fields(model, unary=model.full_unary), *settings)
@@ -78,7 +82,7 @@ def solve(
     return outcome, settings
 
 
-def _warm_start(init: Beliefs, model: DiscreteModel) -> WarmStart:
+def _check_init(init: Beliefs, model: DiscreteModel) -> None:
     if not isinstance(init, Beliefs):
         raise TypeError(f"init must be the Beliefs of an earlier call, not {type(init).__name__}")
     if init.graph.structure != model.structure:
@@ -88,4 +92,3 @@ def _warm_start(init: Beliefs, model: DiscreteModel) -> WarmStart:
             f"init is a batch of shape {init.status.shape}, but the model's batch has "
             f"shape {model.batch_shape}; map over them with jax.vmap"
         )
-    return WarmStart(init.messages, (init.graph.full_unary, *init.graph.tables))

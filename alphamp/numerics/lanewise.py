@@ -26,7 +26,7 @@ def lanewise(function: Callable, arguments: Sequence[Any], results: Any) -> Any:
     shapes, result_tree = jax.tree.flatten(results)
 
     def flat(*arrays: jax.Array) -> list[jax.Array]:
-        lanes = _lanes(arrays)
+        lanes = lanes_of(arrays)
         found = jax.tree.leaves(function(*tree.unflatten(arrays)))
         return [jnp.broadcast_to(x, (*x.shape[:-1], lanes)) for x in found]
 
@@ -35,12 +35,12 @@ def lanewise(function: Callable, arguments: Sequence[Any], results: Any) -> Any:
     return result_tree.unflatten(jnp.squeeze(x, -1) for x in found)
 
 
-def _lanes(arrays: Sequence[Any]) -> int:
-    return next((x.shape[-1] for x in arrays if x.shape[-1] != 1), 1)
+def lanes_of(arrays: Any) -> int:
+    return next((x.shape[-1] for x in jax.tree.leaves(arrays) if x.shape[-1] != 1), 1)
 
 
 def _shapes(*avals: Any, function: Callable, shapes: tuple) -> list:
-    return [jax.core.ShapedArray((*x.shape, _lanes(avals)), x.dtype) for x in shapes]
+    return [jax.core.ShapedArray((*x.shape, lanes_of(avals)), x.dtype) for x in shapes]
 
 
 def _jvp(primals: Sequence, tangents: Sequence, *, function: Callable, shapes: tuple) -> tuple:

@@ -20,6 +20,7 @@ from alphamp.discrete.trees.semirings import Semiring
 from alphamp.factors.table import real_entries
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.paths import Path, find_path
+from alphamp.numerics.lanewise import lanes_of
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.rows import Rows
 from alphamp.numerics.sentinels import DEAD
@@ -88,7 +89,7 @@ def shifted(
     links: Links, temperature: jax.Array | None, ring: Semiring
 ) -> tuple[Shifted, Segments]:
     """For arguments that have lanes."""
-    members = max(x.shape[-1] for x in jax.tree.leaves((links, temperature)))
+    members = lanes_of((links, temperature))
     length, states, _ = links.unary.shape
     segments = Segments.suited_to(length, states, members, ring)
     temperature = None if temperature is None else segments.repeated(temperature)

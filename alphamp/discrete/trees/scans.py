@@ -31,7 +31,7 @@ class Segments:
 
     @classmethod
     def suited_to(cls, length: int, states: int, members: int, ring: Semiring) -> "Segments":
-        most = _SEGMENT_LANES // max(members, 1)
+        most = _SEGMENT_LANES // members
         pays = states <= (8 if ring is SCALED else 4) and most >= 2 * states
         if length < _SHORTEST_SEGMENTED or not pays:
             return cls(length, 1, members)

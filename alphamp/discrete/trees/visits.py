@@ -18,7 +18,7 @@ from alphamp.discrete.form import Messages
 from alphamp.graph.layout import Block, Layout
 from alphamp.graph.schedule import NEVER, Schedule, Turns
 from alphamp.graph.wiring import take
-from alphamp.numerics.lanewise import lanewise
+from alphamp.numerics.lanewise import lanes_of, lanewise
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.rows import Rows
 
@@ -29,7 +29,7 @@ Rule = Callable[..., Sequence[jax.Array]]
 # In table entries: what one step of the loop costs, and what a factor costs besides its table.
 _STEP_COST = 4096
 _FACTOR_COST = 60
-_MOST_STEP_WORK = 64 * _STEP_COST
+_MOST_STEP_WORK = 16 * _STEP_COST
 # Beliefs are kept in two parts. Multiples of this add up exactly, so a hub keeps its digits.
 _GRAIN = 1 / 16
 
@@ -97,8 +97,8 @@ class _Interleaved(NamedTuple):
 
 
 def _run(rule: Rule, blocks: Sequence[Block], data: _Data) -> list[jax.Array]:
-    lanes = max(x.shape[-1] for x in jax.tree.leaves(data))
-    orders = max(x.shape[-1] for x in jax.tree.leaves((data.schedule, data.wanted)))
+    lanes = lanes_of(data)
+    orders = lanes_of((data.schedule, data.wanted))
     sizes = [len(u) for u in data.unary]
 
     def fresh(unary: jax.Array, variables: jax.Array) -> jax.Array:
