@@ -1,5 +1,6 @@
 """Chains beside dynamax, and trees at two sizes."""
 
+import functools
 import importlib.util
 import runpy
 from collections.abc import Callable, Iterator
@@ -78,15 +79,15 @@ def chain_rows(sequences: int, steps: int, states: int, peer: dict[str, Any]) ->
     unary = jnp.asarray(rng.normal(size=shape), jnp.float32)
     table = jax.nn.log_softmax(jnp.asarray(rng.normal(size=(states, states)), jnp.float32))
 
-    def measure(task: Task, function: Callable) -> tuple[float, float, Any]:
-        run = compiled(task, function, sequences)
-        first = seconds(lambda: run(unary, table))
-        return best_seconds(lambda: run(unary, table)), first, task.score(run(unary, table))
-
     for task in chain_tasks(steps, states, peer):
-        ours, first, found = measure(task, task.ours)
-        peers = [measure(task, function) for function in task.theirs]
-        theirs, their_first, expected = min(peers, key=lambda result: result[0])
+        calls = [
+            functools.partial(compiled(task, function, sequences), unary, table)
+            for function in (task.ours, *task.theirs)
+        ]
+        first, their_first, *_ = map(seconds, calls)
+        # In turns, so that a busy spell costs both sides alike.
+        ours, *peers = np.min([[best_seconds(c, 0.05) for c in calls] for _ in range(6)], axis=0)
+        theirs, found, expected = min(peers), task.score(calls[0]()), task.score(calls[1]())
         # Rounding can tip a near tie in a long Viterbi path.
         assert np.isclose(found, expected, atol=1e-3).mean() > 0.99, task.name
         yield (

@@ -25,6 +25,11 @@ def odd_chain(seed=0):
     return models.with_zeros(models.from_scopes(scopes, [2, 4, 1, 3, 4], rng, 2.0), 0.25, seed)
 
 
+def fork():
+    scopes = [(1, 0, 2), (3, 4, 2)]
+    return models.from_scopes(scopes, [2, 3, 3, 3, 2], np.random.default_rng(0))
+
+
 def by_recursion(model, reduce=logsumexp):
     """Log beliefs and their total in float64, for pairs (parent, child) with children 1, 2, .."""
     edges, tables = model.groups["pair"]
@@ -173,7 +178,7 @@ def test_failures_are_reported_member_by_member_with_zero_gradient(edges):
 
 @pytest.mark.parametrize(
     "model",
-    [path(4, 3, shared=True), odd_chain(), models.with_zeros(models.forest(2, 5, 3), 0.2)],
+    [path(4, 3, shared=True), odd_chain(), models.with_zeros(fork(), 0.2)],
     ids=["chain", "odd chain", "forest"],
 )
 def test_first_and_second_derivatives_equal_differences_of_enumeration(model):
