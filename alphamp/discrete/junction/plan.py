@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from alphamp.discrete.junction.cost import Cost, TooWideError
-from alphamp.discrete.junction.links import Links
-from alphamp.discrete.junction.ordering import find_order
+from alphamp.discrete.junction.ordering import Order, find_order
 from alphamp.discrete.junction.program import Program, Scope, compile_program
 from alphamp.discrete.junction.support import possible_entries, possible_states
 from alphamp.graph.factor_graph import FactorGraph
@@ -35,14 +34,11 @@ class Plan:
     """The leaves are the unaries and then the factors, cut down to the possible states."""
 
     def __init__(
-        self, structure: Structure, possible: np.ndarray, max_bytes: float, runs: int
+        self, structure: Structure, possible: np.ndarray, max_bytes: float, order: Order
     ) -> None:
         self.structure, self.possible, self.max_bytes = structure, possible, max_bytes
-        self.counts = possible.sum(axis=1)
+        self.counts, self.order = possible.sum(axis=1), order
         self._scopes = [np.arange(len(possible))[:, None], *(g.scopes for g in structure.groups)]
-        links = Links.of_factors(self._scopes[1:], self.counts)
-        affordable = max(1, max_bytes / _BYTES_AN_ENTRY * int(self.counts.max()))
-        self.order = find_order(links, math.log2(affordable), runs)
         self.program = functools.cache(self._program)
 
     @functools.cached_property
@@ -105,13 +101,33 @@ class Plan:
         return compile_program(self.counts[self.order.variables].tolist(), self.leaves, wanted)
 
 
-def plan_for(graph: FactorGraph, max_bytes: float, repeated: bool) -> Plan:
-    possible = np.packbits(possible_states(graph)).tobytes()
-    return _cached_plan(graph.structure, possible, max_bytes, _RUNS_COMPILED if repeated else 1)
+def plan_for(
+    graph: FactorGraph, max_bytes: float, repeated: bool, most_effort: float = math.inf
+) -> Plan:
+    """`most_effort` limits the search for an order, in rough microseconds."""
+    return planned(graph.structure, possible_states(graph), max_bytes, repeated, most_effort)
+
+
+def planned(
+    structure: Structure,
+    possible: np.ndarray,
+    max_bytes: float,
+    repeated: bool,
+    most_effort: float = math.inf,
+) -> Plan:
+    runs = _RUNS_COMPILED if repeated else 1
+    return _cached_plan(structure, np.packbits(possible).tobytes(), max_bytes, runs, most_effort)
 
 
 @functools.lru_cache(maxsize=16)
-def _cached_plan(structure: Structure, possible: bytes, max_bytes: float, runs: int) -> Plan:
-    count = len(structure.states) * structure.width
-    flags = np.unpackbits(np.frombuffer(possible, np.uint8), count=count).astype(bool)
-    return Plan(structure, flags.reshape(-1, structure.width), max_bytes, runs)
+def _cached_plan(
+    structure: Structure, packed: bytes, max_bytes: float, runs: int, most_effort: float
+) -> Plan:
+    flags = np.unpackbits(
+        np.frombuffer(packed, np.uint8), count=structure.states.size * structure.width
+    )
+    possible = flags.astype(bool).reshape(-1, structure.width)
+    counts, groups = possible.sum(axis=1), [group.scopes for group in structure.groups]
+    affordable = max(1, max_bytes / _BYTES_AN_ENTRY * int(counts.max()))
+    order = find_order(groups, counts, math.log2(affordable), runs, most_effort)
+    return Plan(structure, possible, max_bytes, order)
