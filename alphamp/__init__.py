@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from alphamp import learn as learn
+    from alphamp.api.automatic import auto as auto
     from alphamp.api.exactness import exact as exact
     from alphamp.api.exactness import exact_cost as exact_cost
     from alphamp.api.exactness import sample as sample
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from alphamp.api.maximising import most_probable as most_probable
     from alphamp.api.sweeping import sweep as sweep
     from alphamp.discrete.beliefs import Beliefs as Beliefs
+    from alphamp.discrete.families.kinds import Clusters as Clusters
+    from alphamp.discrete.families.kinds import JoinGraph as JoinGraph
+    from alphamp.discrete.families.kinds import Mixture as Mixture
     from alphamp.discrete.junction.cost import TooWideError as TooWideError
     from alphamp.factors.table import Table as Table
     from alphamp.graph.bayesian import bayesian_network as bayesian_network
@@ -35,15 +39,19 @@ __version__ = "0.1.0"
 # Names load on first use, so that `alphamp --help` does not wait for JAX.
 _HOMES = {
     "Beliefs": "discrete.beliefs",
+    "Clusters": "discrete.families.kinds",
     "Converge": "solvers.converge",
     "FactorGraph": "graph.factor_graph",
     "InferenceError": "solvers.status",
+    "JoinGraph": "discrete.families.kinds",
+    "Mixture": "discrete.families.kinds",
     "MostProbable": "api.maximising",
     "Stack": "graph.stacked",
     "Status": "solvers.status",
     "Table": "factors.table",
     "TooWideError": "discrete.junction.cost",
     "Unroll": "solvers.unroll",
+    "auto": "api.automatic",
     "bayesian_network": "graph.bayesian",
     "chain": "graph.chains",
     "exact": "api.exactness",

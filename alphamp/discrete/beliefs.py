@@ -31,6 +31,7 @@ class Beliefs(eqx.Module):
         residual: the largest undamped change that one more update would make to a log message.
         is_exact: whether this is the junction tree's answer, or that of a converged solve at
             alpha = 1 on a graph without cycles.
+        method: the family or algorithm behind the result, in words. It is static.
 
     `beliefs["rain"]` is the marginal of a named variable, without padding.
     """
@@ -49,6 +50,7 @@ class Beliefs(eqx.Module):
     graph: DiscreteModel
     alphas: Any
     temperature: Any
+    method: str = eqx.field(static=True, default="factorised", kw_only=True)
 
     @property
     def factor_marginals(self) -> Mapping[str, jax.Array]:

@@ -24,6 +24,7 @@ class ExactBeliefs(Beliefs):
     """`Beliefs` that also answer joint queries and give the entropy, each when asked for."""
 
     max_bytes: float = eqx.field(static=True)
+    method: str = eqx.field(static=True, default="exact", kw_only=True)
 
     @property
     def factor_marginals(self) -> Mapping[str, jax.Array]:

@@ -52,7 +52,12 @@ def ask(graph: FactorGraph, query: Query, max_bytes: float, uniforms: Any = None
     traced = is_traced((parameters, uniforms))
     # Samples depend on the elimination order, which must not change under jit.
     plan = checked_plan(graph, max_bytes, traced, repeated=traced and uniforms is None)
-    if traced:
+    return answer(plan, query, parameters, uniforms)
+
+
+def answer(plan: Plan, query: Query, parameters: tuple, uniforms: Any = None) -> Answer:
+    """`ask` with a plan of the caller's; `parameters` are the unary and the tables."""
+    if is_traced((parameters, uniforms)):
         return _on_device(plan, query, parameters, uniforms)
 
     pool = np.concatenate([np.asarray(x).ravel() for x in parameters], dtype=np.float64)
