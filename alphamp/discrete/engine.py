@@ -50,7 +50,9 @@ def run(
             alphas = start = None
 
     def solve(model: DiscreteModel, alphas: Alphas, start: Any, schedule: Any) -> Outcome:
-        potentials, messages, fits = _prepare(model.compiled(), alphas, temperature, start)
+        is_iterated = isinstance(solver, Converge) and (schedule is None or alphas is not None)
+        colours = model.colours if is_iterated else None
+        potentials, messages, fits = _prepare(model.compiled(), colours, alphas, temperature, start)
         # Where the choice of form is already known, only that form is compiled.
         exponential = None if is_traced(fits) else bool(fits)
         shape = model.full_unary.shape
@@ -68,13 +70,14 @@ def _may_be_one(alphas: Alphas) -> bool:
 
 @jax.jit
 def _prepare(
-    compiled: Compiled, alphas: Alphas, temperature: Any, start: WarmStart | None
+    compiled: Compiled, colours: Any, alphas: Alphas, temperature: Any, start: WarmStart | None
 ) -> tuple[Potentials, Messages | None, jax.Array]:
     # Inside a user's jit these may be constants, which XLA would fold in its slow interpreter.
-    compiled = lax.optimization_barrier(compiled)
+    compiled, colours = lax.optimization_barrier((compiled, colours))
     if isinstance(alphas, tuple):
         alphas = compiled.real_alphas(alphas)
     potentials = prepare(*compiled.operands(), alphas, temperature)
+    potentials = potentials if colours is None else potentials.coloured(colours)
     messages = None if start is None else start.for_model(compiled, potentials)
     fits = exponential_form.fits(*lax.stop_gradient((potentials, messages)))
     return potentials, messages, for_all_members(fits)

@@ -89,12 +89,11 @@ class ExponentialForm(Form):
         mass = dense.total_mass(inputs, layout.rows)
         return summed_product(total, reciprocal(mass), total.shape)
 
-    def update(self, x: Any) -> Any:
+    def update_from(self, anchor: Any, x: Any) -> Any:
         potentials, layout = self.potentials, self.potentials.layout
         # The update does not depend on this shift, so it needs no gradient.
-        beliefs = potentials.beliefs(x)
         peaked = [
-            materialise(b - materialise(layout.rows.max(lax.stop_gradient(b)))) for b in beliefs
+            materialise(b - materialise(layout.rows.max(lax.stop_gradient(b)))) for b in anchor
         ]
         rows = zip(potentials.at_rows(peaked), potentials.row_alpha, x, strict=True)
         masses = [materialise(exp(b - times(alpha, m))) for b, alpha, m in rows]
@@ -141,19 +140,22 @@ class OddsForm(ExponentialForm):
         return (materialise(x[0] * jnp.array([[-0.5], [0.5]], x[0].dtype)),)
 
     def residual(self, x: Any, updated: Any) -> jax.Array:
-        return largest_magnitude(updated[0] - x[0])
+        return largest_magnitude(jax.tree.map(jnp.subtract, updated, x))
 
     def summary(self, x: Any) -> Any:
-        return jax.nn.sigmoid(self._belief_odds(x[0]))
+        return jax.nn.sigmoid(self.anchor(x)[0])
 
-    def _belief_odds(self, messages: jax.Array) -> jax.Array:
+    def per_row(self, values: jax.Array) -> jax.Array:
+        return values
+
+    def anchor(self, x: Any) -> Any:
         wiring = self.potentials.layout.classes[0].wiring
-        return materialise(self.unary_odds + wiring.collect(messages, 0))
+        return (materialise(self.unary_odds + wiring.collect(x[0], 0)),)
 
-    def update(self, x: Any) -> Any:
+    def update_from(self, anchor: Any, x: Any) -> Any:
         layout = self.potentials.layout
         alpha = _flat(self.potentials.row_alpha[0])
-        cavity = layout.classes[0].wiring.spread(self._belief_odds(x[0]), 0) - times(alpha, x[0])
+        cavity = layout.classes[0].wiring.spread(anchor[0], 0) - times(alpha, x[0])
         # One number holds both masses: the likelier state has 1, and the sign says which it is.
         sign = jnp.where(cavity > 0, 1, -1).astype(cavity.dtype)
         lesser = materialise(sign * exp(-sign * cavity))

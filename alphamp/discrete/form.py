@@ -8,7 +8,7 @@ Messages are one `Rows` array for each state class, and are defined up to a cons
 """
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -19,9 +19,14 @@ from alphamp.numerics.elementary import exp
 from alphamp.numerics.means import logsumexp, power_mean
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.sentinels import DEAD, is_dead
-from alphamp.solvers.problem import Policy, Problem, largest_magnitude
+from alphamp.solvers.problem import Policy, Problem, damp, largest_magnitude
 
 Messages = tuple[jax.Array, ...]
+
+# Near alpha = 0 sweeps converge unaided, and a full pull would only slow them.
+_LEAST_COUNTED_ALPHA = 0.05
+# A blend with a dead belief must stay dead.
+_LARGEST_EXCESS = 1e4
 
 
 class FirstMessage(NamedTuple):
@@ -49,8 +54,44 @@ class Form(Problem):
     def policy(self) -> Policy:
         potentials = self.potentials
         steps = jnp.where(potentials.is_bp, potentials.layout.forest_steps, 0)
-        damping = jnp.where(steps > 0, 0, 0.5).astype(potentials.rounding.dtype)
-        return Policy(damping, potentials.rounding, steps)
+        dtype, (least, most) = potentials.rounding.dtype, potentials.alpha_range
+        # Near mean field, undamped parallel updates tend to oscillate.
+        damping = jnp.where(least >= 0.5, 0, 0.5).astype(dtype)
+        colours = 1 if potentials.colouring is None else potentials.colouring.colours
+        reach = (2 / jnp.maximum(1, jnp.maximum(-least, most))).astype(dtype)
+        return Policy(damping, potentials.rounding, steps, colours, reach)
+
+    def colours(self) -> Any:
+        colouring = self.potentials.colouring
+        return None if colouring is None else tuple(map(self.per_row, colouring.of_rows))
+
+    def per_row(self, values: jax.Array) -> jax.Array:
+        """One value a row, ready to broadcast over the solver's state or its anchor."""
+        return self.potentials.layout.rows.per_row(values)
+
+    def anchor(self, x: Any) -> Any:
+        """The unnormalised log beliefs, in the manner of the state."""
+        return tuple(self.potentials.beliefs(x)[: len(x)])
+
+    @abc.abstractmethod
+    def update_from(self, anchor: Any, x: Any) -> Any: ...
+
+    def update(self, x: Any) -> Any:
+        return self.update_from(self.anchor(x), x)
+
+    def excess(self) -> Any:
+        """Adding excess * KL(q || anchor) for each variable makes the free energy convex.
+
+        It is what the factors' entropies count too often: the sum of 1 / alpha, less one.
+        """
+        potentials, found = self.potentials, []
+        for own, alpha in zip(potentials.layout.classes, potentials.row_alpha, strict=False):
+            alpha = 1 if alpha is None else alpha.ravel()
+            share = jnp.where(alpha > 0, 1 / jnp.maximum(alpha, _LEAST_COUNTED_ALPHA), 0)
+            shares = jnp.broadcast_to(share, own.wiring.variable_of_row.shape)
+            counted = own.wiring.collect(shares.astype(potentials.rounding.dtype), 0)
+            found.append(self.per_row(jnp.clip(counted - 1, 0, _LARGEST_EXCESS)))
+        return tuple(found)
 
     def residual(self, x: Any, updated: Any) -> jax.Array:
         return self.widest_change([new - old for old, new in zip(x, updated, strict=True)])

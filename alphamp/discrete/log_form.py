@@ -115,9 +115,9 @@ class LogForm(Form):
             value = jnp.where(near, scaled_log1p(jnp.where(near, mean, 0), alpha), plain)
             yield jnp.where(dead, DEAD, larger(value, 1e3 * LOWEST))
 
-    def update(self, x: Any) -> Any:
+    def update_from(self, anchor: Any, x: Any) -> Any:
         layout = self.potentials.layout
-        cavities = self._scaled(self.cavities(self.potentials.beliefs(x), x))
+        cavities = self._scaled(self.cavities(anchor, x))
         updates = [list(self._block_updates(n, cavities)) for n in range(len(layout.blocks))]
         return self.enter(tuple(map(materialise, layout.join_runs(updates))))
 

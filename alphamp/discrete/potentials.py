@@ -1,8 +1,9 @@
 """A graph's parameters, checked, shifted, tempered and laid out for the kernels."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -41,6 +42,11 @@ class BlockTables(eqx.Module):
     run_alphas: tuple[Alpha, ...]  # the same for the rows of each run
 
 
+class Colouring(NamedTuple):
+    of_rows: tuple[jax.Array, ...]
+    colours: jax.Array
+
+
 class Potentials(eqx.Module):
     layout: Layout
     unary: tuple[jax.Array, ...]  # for each class: tempered, with each row's maximum near 0
@@ -54,6 +60,20 @@ class Potentials(eqx.Module):
     widest_span: jax.Array
     total_span: jax.Array  # no message on a tree is larger
     rounding: jax.Array
+    colouring: Colouring | None = None  # for sequential sweeps
+
+    @property
+    def alpha_range(self) -> tuple[jax.Array, jax.Array]:
+        alphas = [lax.stop_gradient(t.alpha) for t in self.tables if t.alpha is not None]
+        joined = _joined(alphas or [jnp.ones(1)], self.rounding.dtype)
+        return joined.min(), joined.max()
+
+    def coloured(self, colours: jax.Array) -> "Potentials":
+        """With each message in the colour of its variable."""
+        classes = self.layout.classes[: self.layout.linked]
+        members = (colours if c.members is None else take(colours, c.members, 0) for c in classes)
+        of_rows = tuple(c.wiring.spread(own, 0) for c, own in zip(classes, members, strict=True))
+        return dataclasses.replace(self, colouring=Colouring(of_rows, colours.max() + 1))
 
     @property
     def is_bp(self) -> jax.Array:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,10 @@ def colours(structure: Structure) -> np.ndarray:
 
     A bipartite graph gets two colours. Any other is coloured greedily, highest degree first.
     """
-    adjacency = neighbours(structure)
+    return colours_of(neighbours(structure))
+
+
+def colours_of(adjacency: Any) -> np.ndarray:
     found = _two_colours(adjacency)
     if found is None:
         # Random ties keep the chains of variables that wait for each other short.
@@ -28,16 +32,19 @@ def colours(structure: Structure) -> np.ndarray:
 
 def neighbours(structure: Structure) -> Any:
     """The symmetric sparse matrix of the pairs of variables that share a factor."""
+    return neighbours_in([group.scopes for group in structure.groups], len(structure.states))
+
+
+def neighbours_in(groups: Sequence[np.ndarray], count: int) -> Any:
     # SciPy is slow to import, and many programs never come here.
     from scipy.sparse import csr_array
 
     pairs = [np.zeros((0, 2), np.int32)] + [
-        group.scopes[:, list(itertools.permutations(range(group.arity), 2))].reshape(-1, 2)
-        for group in structure.groups
-        if group.arity > 1
+        scopes[:, list(itertools.permutations(range(scopes.shape[1]), 2))].reshape(-1, 2)
+        for scopes in groups
+        if scopes.shape[1] > 1
     ]
     first, second = np.concatenate(pairs).T
-    count = len(structure.states)
     return csr_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
 
 

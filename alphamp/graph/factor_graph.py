@@ -14,6 +14,7 @@ from alphamp.factors.arrays import FrozenIndices, as_parameter
 from alphamp.factors.table import Table
 from alphamp.graph import evidence as observations
 from alphamp.graph import lookup
+from alphamp.graph.colouring import colours
 from alphamp.graph.model import DiscreteModel, with_fields
 from alphamp.graph.names import Labels, Names, checked_names, state_labels
 from alphamp.graph.planning import Plan, plan
@@ -122,6 +123,10 @@ class FactorGraph(DiscreteModel, eqx.Module):
     @property
     def plan(self) -> Plan:
         return plan(self.structure)
+
+    @property
+    def colours(self) -> np.ndarray:
+        return colours(self.structure)
 
     @property
     def has_batched_parameters(self) -> bool:

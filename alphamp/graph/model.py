@@ -37,6 +37,7 @@ class DiscreteModel(abc.ABC):
     states: Any
     full_unary: Any
     plan: Any
+    colours: Any  # of the variables, in flat order; no factor holds one twice
 
     @abc.abstractmethod
     def replace(

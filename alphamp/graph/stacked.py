@@ -68,6 +68,7 @@ class Stack(DiscreteModel, eqx.Module):
     groups: tuple[StackedTable, ...]
     states: jax.Array
     plan: Plan
+    colours: jax.Array
     schedule: Schedule | None  # None unless every member is a forest
     group_names: tuple[str, ...] = eqx.field(static=True)
 

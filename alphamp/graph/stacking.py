@@ -9,6 +9,7 @@ import numpy as np
 
 from alphamp.factors.dense import slot_runs
 from alphamp.factors.table import Table
+from alphamp.graph.colouring import colours_of, neighbours_in
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.layout import Block, Layout, Slot, StateClass
 from alphamp.graph.planning import Plan, choose_rows, forest_steps
@@ -55,7 +56,15 @@ def stack(graphs: Iterable[FactorGraph], *, max_bytes: int = MAX_STACK_BYTES) ->
     plan = _plan(states, groups, width, np.array([forest_steps(g.structure) for g in graphs]))
     layout = plan.layout
     schedule = schedule_of(layout, layout.states) if layout.forest_steps.all() else None
-    return jax.device_put(Stack(unary, groups, states, plan, schedule, tuple(members)))
+    colours = _colours(groups, layout.states.shape)
+    return jax.device_put(Stack(unary, groups, states, plan, colours, schedule, tuple(members)))
+
+
+def _colours(groups: Sequence[StackedTable], shape: tuple[int, int]) -> np.ndarray:
+    """All the members are coloured at once, as one graph."""
+    firsts = shape[1] * np.arange(shape[0])[:, None, None]
+    scopes = [(np.asarray(group.scopes) + firsts)[np.asarray(group.mask)] for group in groups]
+    return colours_of(neighbours_in(scopes, shape[0] * shape[1])).reshape(shape)
 
 
 def _padded_count(count: int) -> int:

@@ -1,7 +1,6 @@
 """Iteration to a fixed point, differentiated implicitly."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,47 +11,56 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 
 from alphamp.numerics.primitives import is_traced, stationary
-from alphamp.solvers.implicit import STEPS_PER_TEST, advance, attach_implicit_gradient
-from alphamp.solvers.loops import repeat_while
+from alphamp.solvers.implicit import attach_implicit_gradient
+from alphamp.solvers.iteration import iterate
+from alphamp.solvers.ladder import SCHEDULES, ladder
 from alphamp.solvers.problem import (
     Problem,
     Solution,
     State,
     default_tolerance,
-    largest_magnitude,
 )
-from alphamp.solvers.settings import step_count
+from alphamp.solvers.settings import check_damping, is_usable_damping, step_count
 
 DEFAULT_MAX_STEPS = 5000
-# A solve also ends once the problem's summary has stood still for this many steps.
-_QUIET_STEPS = 50
 _KEPT = "fixed point"
-
-
-class _Progress(NamedTuple):
-    x: State
-    updated: State
-    summary: State
-    steps: jax.Array  # -1 until `updated` has been computed
-    residual: jax.Array
-    least_motion: jax.Array
-    quiet_steps: jax.Array
-    converged: jax.Array
 
 
 class Converge(eqx.Module):
     """Run to a fixed point, and differentiate that point rather than the steps.
 
+    It starts with the quickest way to iterate, and whenever that stalls takes a surer one: more
+    damping, sequential sweeps, a double loop. The last three arguments fix such choices.
+
     Args:
         tol: the largest undamped change of a log message that counts as converged. The default is
             1e-5 in float32 and 1e-9 in float64.
         max_steps: when to give up. The default is 5,000, or as many as a tree needs.
+        schedule: "parallel", "sequential" (one colour class at a time) or "double_loop".
+        damping: the weight of the old message, from 0 to below 1.
+        accelerate: whether Anderson extrapolation may be used.
     """
 
     tol: ArrayLike | None
     max_steps: ArrayLike | None
+    damping: ArrayLike | None
+    schedule: str | None = eqx.field(static=True)
+    accelerate: bool = eqx.field(static=True)
 
-    def __init__(self, tol: ArrayLike | None = None, max_steps: int | None = None) -> None:
+    def __init__(
+        self,
+        tol: ArrayLike | None = None,
+        max_steps: int | None = None,
+        *,
+        schedule: str | None = None,
+        damping: ArrayLike | None = None,
+        accelerate: bool = True,
+    ) -> None:
+        if schedule not in (None, *SCHEDULES):
+            raise ValueError(f"schedule must be None or one of {SCHEDULES}, not {schedule!r}")
+        if damping is not None:
+            check_damping(damping)
+        self.schedule, self.damping, self.accelerate = schedule, damping, bool(accelerate)
         if tol is not None and (np.ndim(tol) or not (is_traced(tol) or np.greater_equal(tol, 0))):
             raise ValueError(f"tol must be one number, at least 0, not {tol}")
         self.tol = tol
@@ -67,9 +75,12 @@ class Converge(eqx.Module):
         limit = policy.finishes_within + DEFAULT_MAX_STEPS
         limit = limit if self.max_steps is None else jnp.asarray(self.max_steps, jnp.int32)
 
-        end = kept(_iterate(frozen, start, tol, limit))
+        has_anchor = bool(jax.tree.leaves(jax.eval_shape(frozen.anchor, start)))
+        damping = None if self.damping is None else jnp.where(self.is_valid(), settings.damping, 0)
+        rungs = ladder(policy, has_anchor, self.schedule, damping, self.accelerate)
+        end = kept(iterate(frozen, start, rungs, 0, tol, limit))
         x = attach_implicit_gradient(
-            problem, end.x, end.converged, policy.damping, tol, limit, throw=throw
+            problem, end.x, end.converged, (rungs, end.rung, tol, limit), throw=throw
         )
         stationary_x = jax.tree.map(stationary, x)
         return Solution(x, stationary_x, end.steps, end.residual, end.converged, ~end.converged)
@@ -80,37 +91,10 @@ class Converge(eqx.Module):
         return jax.checkpoint(solve, policy=keep)
 
     def is_valid(self) -> ArrayLike:
-        return True if self.tol is None else jnp.greater_equal(self.tol, 0)
+        has_tol = self.tol is None or jnp.greater_equal(self.tol, 0)
+        return jnp.logical_and(has_tol, self.damping is None or is_usable_damping(self.damping))
 
 
 def kept(fixed_point: State) -> State:
     """Mark what `Converge.economical` stores for a gradient."""
     return jax.tree.map(lambda x: checkpoint_name(x, _KEPT), fixed_point)
-
-
-def _iterate(problem: Problem, start: State, tol: jax.Array, limit: jax.Array) -> _Progress:
-    policy = problem.policy()
-    threshold = policy.threshold(tol)
-
-    def run_and_test(old: _Progress) -> tuple[jax.Array, _Progress]:
-        count = jnp.where(old.steps < 0, 1, jnp.minimum(STEPS_PER_TEST, limit - old.steps))
-        count = jnp.where(old.converged, 0, count)
-        x, updated = advance(problem.update, old.x, old.updated, policy.damping, count)
-        residual = problem.residual(x, updated).astype(tol.dtype)
-        summary = problem.summary(x)
-        change = largest_magnitude(jax.tree.map(jnp.subtract, summary, old.summary))
-        # On a tree news can travel for long through saturated beliefs, and the wait is finite.
-        change = jnp.where(policy.finishes_within == 0, change, jnp.inf)
-        motion = jnp.minimum(residual, change)
-        # Above the threshold, motion may be rounding; it is, if it has stopped shrinking.
-        still = (change <= threshold) | (motion >= old.least_motion)
-        quiet = jnp.where(motion <= tol + policy.rounding, old.quiet_steps + still * count, 0)
-        least = jnp.minimum(motion, old.least_motion)
-        converged = (residual <= threshold) | (quiet >= _QUIET_STEPS)
-        new = _Progress(x, updated, summary, old.steps + count, residual, least, quiet, converged)
-        return ~converged & (new.steps < limit), new
-
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(problem.summary, start))
-    far, no = jnp.full_like(tol, jnp.inf), jnp.array(False)
-    first = _Progress(start, start, nothing, jnp.int32(-1), far, far, jnp.int32(0), no)
-    return repeat_while(run_and_test, first)

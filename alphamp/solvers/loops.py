@@ -35,7 +35,35 @@ def repeat_while(step: Callable[[Carry], tuple[jax.Array, Carry]], carry: Carry)
     Under `vmap` it runs until every member's flag is false, so `step` must leave a finished member
     as it is. Not differentiable in reverse mode.
     """
-    return _bind(lambda flagged: step(flagged[1]), (jnp.array(True), carry), None)[1]
+    leaves, tree = jax.tree.flatten(carry)
+    leaves = list(map(jnp.asarray, leaves))
+    # Each array of a loop's state is a kernel to compile, so the scalars share a few.
+    places: dict[Any, list[int]] = {}
+    for place, leaf in enumerate(leaves):
+        shared = jnp.dtype("int32") if leaf.dtype == bool else leaf.dtype
+        places.setdefault(place if leaf.ndim else str(shared), []).append(place)
+
+    def pack(carry: Carry) -> list[jax.Array]:
+        values = tree.flatten_up_to(carry)
+        return [
+            jnp.stack([values[p] for p in own], dtype=key) if isinstance(key, str) else values[key]
+            for key, own in places.items()
+        ]
+
+    def unpack(packed: list[jax.Array]) -> Carry:
+        values: list[Any] = [None] * len(leaves)
+        for (key, own), array in zip(places.items(), packed, strict=True):
+            for k, place in enumerate(own):
+                values[place] = (
+                    array[k].astype(leaves[place].dtype) if isinstance(key, str) else array
+                )
+        return tree.unflatten(values)
+
+    def packed_step(flagged: tuple) -> tuple:
+        flag, new = step(unpack(flagged[1]))
+        return flag, pack(new)
+
+    return unpack(_bind(packed_step, (jnp.array(True), pack(carry)), None)[1])
 
 
 def _bind(step: Callable, carry: Any, steps: int | None) -> Any:

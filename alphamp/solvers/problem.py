@@ -1,12 +1,15 @@
 """What a solver asks of a fixed-point problem, and what it gives back."""
 
 import abc
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
+
+from alphamp.numerics.primitives import materialise
 
 State = Any  # a pytree of float arrays
 
@@ -14,10 +17,12 @@ State = Any  # a pytree of float arrays
 class Policy(NamedTuple):
     """What a problem knows about its own iteration."""
 
-    damping: jax.Array  # the damping to start with
+    damping: jax.Array  # for parallel updates to start with
     rounding: jax.Array  # the largest residual that rounding alone might cause
     # The steps within which undamped iteration is sure to end; 0 if there is no such number.
     finishes_within: jax.Array
+    colours: Any = 1  # how many `Problem.colours` has
+    reach: Any = 2.0  # the most that acceleration may change an entry at once
 
     def threshold(self, tol: ArrayLike) -> jax.Array:
         """The residual that proves convergence. One large parameter must not loosen it for all."""
@@ -26,6 +31,10 @@ class Policy(NamedTuple):
 
 class Problem(eqx.Module):
     """Find x = update(x). The leaves are the parameters that gradients reach."""
+
+    may_drift: ClassVar[bool] = True  # whether a settled summary counts as convergence
+    memory: ClassVar[int] = 2  # the rounds that extrapolation looks back on
+    sweeps_backward: ClassVar[bool] = False
 
     @abc.abstractmethod
     def update(self, x: State) -> State:
@@ -45,6 +54,36 @@ class Problem(eqx.Module):
     def active(self, x: State) -> State | None:
         """Masks of the entries that implicit gradients pass through; None for all."""
         return None
+
+    def colours(self) -> State | None:
+        """For each entry, its turn in a sequential sweep. The arrays may broadcast."""
+        return None
+
+    def anchor(self, x: State) -> State:
+        """What the outer loop of a double loop holds fixed; nothing if there is no such loop.
+
+        It and the state are then tuples, and `residual` also takes the two joined.
+        """
+        return ()
+
+    def excess(self) -> State:
+        """For each part of the anchor, the pull that makes the inner problem convex."""
+        return ()
+
+    def update_from(self, anchor: State, x: State) -> State:
+        """`update`, reading `anchor` in place of `anchor(x)`."""
+        return self.update(x)
+
+    def anchored(self, x: State, anchor: State, weights: State) -> tuple[State, State]:
+        """The inner loop's update, and `anchor(x)`. The weights do not move the fixed points."""
+        return blended_update(self.anchor, self.update_from, x, anchor, weights)
+
+
+def blended_update(
+    anchor_of: Callable, update_from: Callable, x: State, anchor: State, weights: State
+) -> tuple[State, State]:
+    own = anchor_of(x)
+    return update_from(tuple(map(materialise, map(damp, anchor, own, weights))), x), own
 
 
 class Solution(NamedTuple):
@@ -67,5 +106,5 @@ def damp(x: State, updated: State, damping: jax.Array) -> State:
 
 
 def largest_magnitude(tree: State) -> jax.Array:
-    sizes = [jnp.max(jnp.abs(leaf).ravel(), initial=0) for leaf in jax.tree.leaves(tree)]
-    return jnp.max(jnp.stack(sizes)) if sizes else jnp.zeros((), jnp.float32)
+    leaves = [jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)] or [jnp.zeros(1, jnp.float32)]
+    return jnp.abs(jnp.concatenate(leaves)).max(initial=0)

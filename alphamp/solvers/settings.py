@@ -3,6 +3,8 @@
 import operator
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from alphamp.numerics.primitives import is_traced
@@ -19,3 +21,8 @@ def step_count(name: str, value: Any) -> int:
 def check_damping(damping: Any) -> None:
     if np.ndim(damping) or not (is_traced(damping) or 0 <= damping < 1):
         raise ValueError(f"damping must be one number, at least 0 and below 1, not {damping}")
+
+
+def is_usable_damping(damping: Any) -> jax.Array:
+    """`check_damping` for a traced value."""
+    return jnp.greater_equal(damping, 0) & jnp.less(damping, 1)

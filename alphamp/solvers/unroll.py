@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from alphamp.solvers.loops import repeat
 from alphamp.solvers.problem import Problem, Solution, State, damp, default_tolerance
-from alphamp.solvers.settings import check_damping, step_count
+from alphamp.solvers.settings import check_damping, is_usable_damping, step_count
 
 
 class Unroll(eqx.Module):
@@ -47,4 +47,4 @@ class Unroll(eqx.Module):
         return jax.checkpoint(solve) if unlikely else solve
 
     def is_valid(self) -> ArrayLike:
-        return jnp.greater_equal(self.damping, 0) & jnp.less(self.damping, 1)
+        return is_usable_damping(self.damping)

@@ -25,7 +25,7 @@ from alphamp.numerics.primitives import materialise
 from alphamp.numerics.rows import Rows
 from alphamp.numerics.sentinels import DEAD, is_dead
 from alphamp.solvers.converge import kept
-from alphamp.solvers.implicit import linearised
+from alphamp.solvers.implicit import parameter_slope
 
 Slots = Sequence[jax.Array]
 
@@ -82,7 +82,8 @@ def _differentiable_jvp(primals: tuple, tangents: tuple) -> tuple[Messages, Mess
     messages = _differentiable(*primals)
     if not jax.tree.leaves(tangents[0]) or not messages:
         return messages, jax.tree.map(jnp.zeros_like, messages)
-    source, jacobian = linearised(form, tangents[0], messages)
+    source = parameter_slope(form, tangents[0], messages)
+    jacobian = jax.linearize(form.update, messages)[1]
 
     potentials, (weights, update) = form.potentials, _kernel(form)
     layout = potentials.layout
