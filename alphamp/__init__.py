@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from alphamp import learn as learn
     from alphamp.api.automatic import auto as auto
+    from alphamp.api.bounding import log_z_bounds as log_z_bounds
     from alphamp.api.exactness import exact as exact
     from alphamp.api.exactness import exact_cost as exact_cost
     from alphamp.api.exactness import sample as sample
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
     from alphamp.api.maximising import MostProbable as MostProbable
     from alphamp.api.maximising import max_marginals as max_marginals
     from alphamp.api.maximising import most_probable as most_probable
+    from alphamp.api.named import belief_propagation as belief_propagation
+    from alphamp.api.named import mean_field as mean_field
+    from alphamp.api.named import tree_reweighted as tree_reweighted
+    from alphamp.api.named import tree_weights as tree_weights
     from alphamp.api.sweeping import sweep as sweep
     from alphamp.discrete.beliefs import Beliefs as Beliefs
     from alphamp.discrete.families.kinds import Clusters as Clusters
@@ -54,18 +59,23 @@ _HOMES = {
     "auto": "api.automatic",
     "bayesian_network": "graph.bayesian",
     "chain": "graph.chains",
+    "belief_propagation": "api.named",
     "exact": "api.exactness",
     "exact_cost": "api.exactness",
     "forney_graph": "graph.undirected",
     "grid_edges": "graph.builders",
     "infer": "api.inference",
     "markov_network": "graph.undirected",
+    "log_z_bounds": "api.bounding",
     "max_marginals": "api.maximising",
+    "mean_field": "api.named",
     "most_probable": "api.maximising",
     "read": "io.files",
     "sample": "api.exactness",
     "stack": "graph.stacking",
     "sweep": "api.sweeping",
+    "tree_reweighted": "api.named",
+    "tree_weights": "api.named",
 }
 _SUBPACKAGES = ("learn",)
 __all__ = [*_HOMES, *_SUBPACKAGES]  # pyright: ignore[reportUnsupportedDunderAll]

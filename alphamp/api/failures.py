@@ -13,8 +13,8 @@ from alphamp.solvers.status import InferenceError, Status, one_unless_failed
 
 EXPLANATIONS = {
     Status.NOT_CONVERGED: (
-        "message passing did not converge. Try another alpha, a higher temperature or a larger "
-        "max_steps; throw=False returns the last iterate"
+        "message passing did not converge. Try a larger max_steps, another alpha or a higher "
+        "temperature; throw=False returns the last iterate"
     ),
     Status.IMPOSSIBLE_EVIDENCE: (
         "impossible evidence: the observations and hard zeros rule out every assignment, so Z = 0. "
@@ -26,7 +26,8 @@ EXPLANATIONS = {
     ),
     Status.NO_SUPPORT: (
         "no state is left: at alpha <= 0 any hard zero within reach rules a state out, or else the "
-        "evidence is impossible. Use alpha > 0, or finite penalties in place of -inf"
+        "evidence is impossible. Use mean_field, which starts from an allowed assignment, or "
+        "alpha > 0"
     ),
 }
 

@@ -50,10 +50,21 @@ def infer(
     """
     check_model_and_solver("infer", model, solver)
     if init is not None:
-        _check_init(init, model)
+        check_init(init, model)
     if not is_factorised(family):
         return infer_in(family, model, alpha, parse_temperature(temperature), solver, init, throw)
     start = None if init is None else warm_start(init)
+    return infer_from(start, model, alpha, temperature, solver, throw)
+
+
+def infer_from(
+    start: WarmStart | None,
+    model: DiscreteModel,
+    alpha: Any,
+    temperature: ArrayLike,
+    solver: engine.Solver,
+    throw: bool,
+) -> Beliefs:
     outcome, settings = solve(model, alpha, parse_temperature(temperature), solver, start, throw)
     outcome = raise_on_failure(outcome) if throw else outcome
     return Beliefs(*outcome, with_fields(model, unary=model.full_unary), *settings)
@@ -82,7 +93,7 @@ def solve(
     return outcome, settings
 
 
-def _check_init(init: Beliefs, model: DiscreteModel) -> None:
+def check_init(init: Beliefs, model: DiscreteModel) -> None:
     if not isinstance(init, Beliefs):
         raise TypeError(f"init must be the Beliefs of an earlier call, not {type(init).__name__}")
     if init.graph.structure != model.structure:

@@ -48,6 +48,8 @@ def fits(potentials: Potentials, start: Messages | None) -> jax.Array:
 
 
 class ExponentialForm(Form):
+    may_drift = False  # the messages are bounded
+
     weights: tuple[tuple[jax.Array, ...], ...]  # by block and run
     shifts: tuple[jax.Array, ...]
 
@@ -67,6 +69,9 @@ class ExponentialForm(Form):
             weights.append(dense.arrange(weight, block.widths, block.runs, potentials.layout.rows))
             shifts.append(potentials.tempered(table.top) - table.span / 2)
         self.weights, self.shifts = tuple(weights), tuple(shifts)
+
+    def summary(self, x: Any) -> Any:
+        return self.anchor(x)
 
     def _is_near_zero(self, alpha: jax.Array) -> jax.Array:
         return jnp.abs(alpha) * jnp.maximum(self.potentials.widest_span, 1) < SERIES_REACH
@@ -141,9 +146,6 @@ class OddsForm(ExponentialForm):
 
     def residual(self, x: Any, updated: Any) -> jax.Array:
         return largest_magnitude(jax.tree.map(jnp.subtract, updated, x))
-
-    def summary(self, x: Any) -> Any:
-        return jax.nn.sigmoid(self.anchor(x)[0])
 
     def per_row(self, values: jax.Array) -> jax.Array:
         return values

@@ -8,18 +8,17 @@ Messages are one `Rows` array for each state class, and are defined up to a cons
 """
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from alphamp.discrete.potentials import Potentials, times
-from alphamp.numerics.elementary import exp
 from alphamp.numerics.means import logsumexp, power_mean
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.sentinels import DEAD, is_dead
-from alphamp.solvers.problem import Policy, Problem, damp, largest_magnitude
+from alphamp.solvers.problem import Policy, Problem, largest_magnitude
 
 Messages = tuple[jax.Array, ...]
 
@@ -100,9 +99,6 @@ class Form(Problem):
         """The largest range within a row, which ignores a message's constant."""
         rows = self.potentials.layout.rows
         return largest_magnitude([rows.max(change) + rows.max(-change) for change in changes])
-
-    def summary(self, x: Any) -> Any:
-        return [exp(log_q) for log_q in self.normalised_beliefs(self.leave(x))[0]]
 
     def normalised_beliefs(self, messages: Messages) -> tuple[list[jax.Array], list[jax.Array]]:
         """For each class, the log marginals and the log of each variable's normaliser."""

@@ -1,7 +1,8 @@
 """Checks on a model, with errors that name the group and the place."""
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 from alphamp.factors.table import real_entries
 from alphamp.graph.structure import Group, Structure
 from alphamp.numerics.primitives import is_traced
+from alphamp.numerics.sentinels import DEAD_BELOW
 
 
 @functools.lru_cache(maxsize=64)
@@ -98,14 +100,27 @@ def _check_entries(name: str, values: jax.Array, find_limits: Callable[[], np.nd
         raise ValueError(f"{name}{place} is {found}; log-potentials must be finite or -inf")
 
 
+def _tables_and_real_entries(graph: Any) -> Iterator[tuple[jax.Array, jax.Array]]:
+    for group, table in zip(graph.structure.groups, graph.tables, strict=True):
+        limits = np.atleast_2d(_table_limits(group, graph.structure))
+        tables = table.reshape(len(limits), *group.widths)
+        yield tables, real_entries(tables.shape, limits)
+
+
 @jax.jit
 def is_valid(graph: Any) -> jax.Array:
     """`check_values` for a graph whose parameters may be traced."""
-    structure = graph.structure
-    unary = graph.full_unary.reshape(-1, structure.width)
-    arrays = [(unary, structure.states[:, None])]
-    for group, table in zip(structure.groups, graph.tables, strict=True):
-        limits = np.atleast_2d(_table_limits(group, structure))
-        arrays.append((table.reshape(len(limits), *group.widths), limits))
-    flags = [jnp.all(x < jnp.inf, where=real_entries(x.shape, limits)) for x, limits in arrays]
-    return jnp.all(jnp.stack(flags))
+    unary = graph.full_unary.reshape(-1, graph.width)
+    real = real_entries(unary.shape, graph.structure.states[:, None])
+    arrays = [(unary, real), *_tables_and_real_entries(graph)]
+    return jnp.all(jnp.stack([jnp.all(x < jnp.inf, where=real) for x, real in arrays]))
+
+
+def has_hard_zeros(graph: Any) -> Any:
+    """Whether a table on several variables has one. Known at once if the tables are concrete."""
+    linking = [group.arity > 1 for group in graph.structure.groups]
+    tables = list(itertools.compress(graph.tables, linking))
+    if not is_traced(tables):
+        return any((np.asarray(table) < DEAD_BELOW).any() for table in tables)
+    arrays = itertools.compress(_tables_and_real_entries(graph), linking)
+    return jnp.any(jnp.stack([jnp.any(x < DEAD_BELOW, where=real) for x, real in arrays]))

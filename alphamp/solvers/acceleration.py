@@ -62,7 +62,12 @@ class Trail(NamedTuple):
         return jax.tree.map(extrapolated, state, *earlier)
 
     def extended(
-        self, moved: jax.Array, counts: jax.Array, is_new_spell: jax.Array, may_leap: jax.Array, memory: int
+        self,
+        moved: jax.Array,
+        counts: jax.Array,
+        is_new_spell: jax.Array,
+        may_leap: jax.Array,
+        memory: int,
     ) -> "Trail":
         """`moved` sketches the way from the last round's end to this one's, if that `counts`."""
         old, moved = self.rows, jnp.where(counts, moved, 0)

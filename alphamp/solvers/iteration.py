@@ -16,6 +16,9 @@ from alphamp.solvers.problem import Problem, State, damp, largest_magnitude
 
 # A solve also ends once the problem's summary has stood still for this many steps.
 _QUIET_STEPS = 50
+# Its discrepancies may then be this many times the tolerance.
+_SLACK = 5
+_MOST_ROUNDING_OF_AN_ANCHOR = 100
 
 Pair = tuple[State, State]  # a state and its anchor
 
@@ -56,7 +59,7 @@ def iterate(
     problem: Problem, start: State, ladder: jax.Array, rung: Any, tol: jax.Array, limit: jax.Array
 ) -> End:
     policy, excess = problem.policy(), problem.excess()
-    threshold = policy.threshold(tol)
+    threshold, most_excess = policy.threshold(tol), largest_magnitude(excess)
     # On a tree news can travel for long through saturated beliefs, and the wait is finite.
     is_open_ended = policy.finishes_within == 0
     zero, far = jnp.int32(0), jnp.full_like(tol, jnp.inf)
@@ -72,9 +75,7 @@ def iterate(
         z = old.end.x, tuple(map(damp, old.anchor, old.image[1], pull))
         earlier = (z, *old.earlier)[: len(old.earlier)]
         z = _select(old.restarts, origin, old.trail.leapt(z, old.earlier, policy.reach))
-        # A cycle as long as a round would look like standing still, but not for two lengths.
-        sweeps = rung.sweeps + ((record.quiet_steps > 0) & (record.rounds % 2 == 0))
-        sweeps = jnp.where(going, jnp.minimum(sweeps, limit - old.end.steps), 0)
+        sweeps = jnp.where(going, jnp.minimum(rung.sweeps, limit - old.end.steps), 0)
         is_stale = old.trail.leaps | (strength > 0) | ~going
         x, image = _sweep(problem, rung, z, weights, old.image, sweeps, is_stale)
 
@@ -83,12 +84,18 @@ def iterate(
             pair = x + _select(strength > 0, z[1], image[1]), image[0] + image[1]
         residual, summary = problem.residual(*pair).astype(tol.dtype), problem.summary(x)
         difference = jax.tree.map(jnp.subtract, summary, old.summary)
-        change = largest_magnitude(difference) if problem.may_drift else jnp.inf
+        change = jnp.inf
+        if problem.may_drift:
+            gaps = jax.tree.map(lambda gap: gap / _SLACK, problem.discrepancy(*pair))
+            change = largest_magnitude((difference, gaps))
         change = jnp.where(is_open_ended & going, change, jnp.inf)
         motion = jnp.minimum(residual, change)
         # Above the threshold, motion may be rounding; it is, if it has stopped shrinking.
         still = (change <= threshold) | (motion >= record.least_motion)
-        quiet = jnp.where(motion <= tol + policy.rounding, record.quiet_steps + still * sweeps, 0)
+        # An anchor is a sum of many terms, and moves by a small part of its lag.
+        growth = jnp.minimum((1 + strength * most_excess) ** 2, _MOST_ROUNDING_OF_AN_ANCHOR)
+        rounding = policy.rounding * jnp.where(problem.may_drift, 1, growth)
+        quiet = jnp.where(motion <= tol + rounding, record.quiet_steps + still * sweeps, 0)
         converged = jnp.where(
             old.running, (residual <= threshold) | (quiet >= _QUIET_STEPS), old.end.converged
         )

@@ -51,6 +51,10 @@ class Problem(eqx.Module):
     @abc.abstractmethod
     def policy(self) -> Policy: ...
 
+    def discrepancy(self, x: State, updated: State) -> State:
+        """Gaps, in the summary's units, that must be small too if a still summary is to count."""
+        return ()
+
     def active(self, x: State) -> State | None:
         """Masks of the entries that implicit gradients pass through; None for all."""
         return None
@@ -62,7 +66,7 @@ class Problem(eqx.Module):
     def anchor(self, x: State) -> State:
         """What the outer loop of a double loop holds fixed; nothing if there is no such loop.
 
-        It and the state are then tuples, and `residual` also takes the two joined.
+        It and the state are then tuples, and `residual` and `discrepancy` take the two joined.
         """
         return ()
 

@@ -1,0 +1,108 @@
+"""`log_z_bounds`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from alphamp.api.arguments import check_graph
+from alphamp.api.exactness import exact
+from alphamp.api.failures import EXPLANATIONS, checked_result, status_of
+from alphamp.api.inference import DEFAULT_SOLVER
+from alphamp.api.named import alphas_of, mean_field, tree_reweighted, tree_weights
+from alphamp.discrete import certificates
+from alphamp.discrete.engine import Solver
+from alphamp.discrete.junction.cost import TooWideError
+from alphamp.discrete.junction.queries import is_usable
+from alphamp.graph.factor_graph import FactorGraph
+from alphamp.numerics.primitives import array_module, is_traced, on_device
+
+
+class Bounds(NamedTuple):
+    lower: jax.Array
+    upper: jax.Array
+
+
+def log_z_bounds(
+    graph: FactorGraph,
+    *,
+    weights: Mapping[str, ArrayLike] | None = None,
+    solver: Solver = DEFAULT_SOLVER,
+    max_bytes: float = 2**28,
+    throw: bool = True,
+) -> Bounds:
+    """(lower, upper) around log Z, however early the solver stops, and rounded outward.
+
+    They are the junction tree's value if that fits `max_bytes`, and otherwise come from mean field
+    and tree-reweighted BP. The lower one is -inf only if no allowed assignment was found.
+
+    Args:
+        graph: the model.
+        weights: from `tree_weights`, which can tighten them. The bound rests on their validity.
+        solver: for both solves.
+        max_bytes: for the junction tree; 0 rules it out.
+        throw: whether impossible evidence or invalid input raises, or gives -inf or NaN for both.
+    """
+    check_graph("log_z_bounds", graph, max_bytes)
+    try:
+        bounds = _around_exact(graph, max_bytes)
+    except TooWideError:
+        bounds = _variational(graph, tree_weights(graph) if weights is None else weights, solver)
+    return checked_result(bounds, status_of(bounds.upper), EXPLANATIONS) if throw else bounds
+
+
+def _around_exact(graph: FactorGraph, max_bytes: float) -> Bounds:
+    beliefs = exact(graph, max_bytes=max_bytes, throw=False)
+    xp = array_module(beliefs.log_z)
+    log_z, size = xp.asarray(beliefs.log_z), 0
+    # A forest's passes and traced tiles round at every step; the host's tree only at the end.
+    if beliefs.messages or is_traced(graph):
+        size = _size_of_parameters(graph)
+    size += xp.where(xp.isfinite(log_z), 1 + xp.abs(log_z), 0)
+    allowance = certificates.ROUNDING * np.finfo(log_z.dtype).eps * size
+    allowance = jax.lax.stop_gradient(allowance) if is_traced(allowance) else allowance
+    return on_device(Bounds(log_z - allowance, log_z + allowance))
+
+
+@jax.jit
+def _size_of_parameters(graph: FactorGraph) -> jax.Array:
+    def size(tables: jax.Array, arity: int, count: int) -> jax.Array:
+        finite = jnp.where(is_usable(tables), jnp.abs(tables), 0)
+        largest = 1 + finite.max(range(tables.ndim - arity, tables.ndim), initial=0)
+        return largest.sum() * (count if tables.ndim == arity else 1)
+
+    groups = zip(graph.tables, graph.structure.groups, strict=True)
+    return size(graph.full_unary, 1, 1) + sum(size(t, g.arity, g.size) for t, g in groups)
+
+
+def _variational(graph: FactorGraph, weights: Mapping[str, ArrayLike], solver: Solver) -> Bounds:
+    below = mean_field(graph, solver=solver, throw=False)
+    above = tree_reweighted(graph, weights=weights, solver=solver, throw=False)
+    alphas = tuple(alphas_of(weights)[name] for name in graph.group_names)
+    compiled = graph.compiled()
+    upper = _outward(certificates.upper_bound, 1, above.log_z, compiled, alphas, above.messages)
+    lower = _outward(certificates.lower_bound, -1, below.log_z, compiled, below.messages)
+    xp = array_module((lower, upper))
+    return on_device(Bounds(xp.where(xp.isfinite(upper), lower, upper), upper))
+
+
+def _outward(certificate: Callable, direction: int, estimate: jax.Array, *arguments: Any) -> Any:
+    """The certificate's value, with the estimate's gradient. A failed solve's value is its own."""
+    if is_traced((estimate, arguments)):
+        bound, frozen = (
+            certificate(*jax.lax.stop_gradient(arguments)),
+            jax.lax.stop_gradient(estimate),
+        )
+        return jnp.where(jnp.isfinite(frozen), bound + (estimate - frozen), frozen)
+    if not np.isfinite(estimate := np.asarray(estimate)):  # pyright: ignore[reportAssignmentType]
+        return estimate
+    # In float64, the allowance for rounding is far below the last digit of the result.
+    with jax.enable_x64(True):
+        wide = jax.tree.map(lambda x: np.asarray(x, float) if x.dtype.kind == "f" else x, arguments)
+        bound = np.asarray(certificate(*wide))
+    rounded = bound.astype(estimate.dtype)
+    is_inward = direction * rounded < direction * bound
+    return np.nextafter(rounded, direction * np.inf) if is_inward else rounded

@@ -1,0 +1,146 @@
+"""The named algorithms, each a setting of `infer`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from alphamp.api.arguments import check_graph, check_model_and_solver
+from alphamp.api.families import warm_start
+from alphamp.api.inference import DEFAULT_SOLVER, check_init, infer, infer_from
+from alphamp.api.maximising import most_probable
+from alphamp.discrete.beliefs import Beliefs
+from alphamp.discrete.engine import Solver
+from alphamp.discrete.warm_start import WarmStart, start_at
+from alphamp.graph.factor_graph import FactorGraph
+from alphamp.graph.model import DiscreteModel, with_fields
+from alphamp.graph.spanning import even_weights, heavy_forest
+from alphamp.graph.validation import has_hard_zeros
+from alphamp.numerics.primitives import for_all_members, is_traced
+from alphamp.solvers.converge import Converge
+from alphamp.solvers.settings import step_count
+from alphamp.solvers.status import Status
+
+# Any allowed assignment will do for a start, so only a cheap junction tree is worth running.
+_BYTES_FOR_A_START = 2**27
+# A weight near 0 is a huge alpha, which converges slowly.
+_LEAST_SHARE_OF_EVEN_WEIGHT = 0.1
+
+
+def belief_propagation(model: DiscreteModel, **options: Any) -> Beliefs:
+    """`infer` at alpha = 1. Its `log_z` is the Bethe estimate."""
+    return infer(model, 1.0, **options)
+
+
+def mean_field(
+    model: DiscreteModel,
+    *,
+    family: Any = None,
+    temperature: ArrayLike = 1.0,
+    solver: Solver = DEFAULT_SOLVER,
+    init: Beliefs | None = None,
+    throw: bool = True,
+) -> Beliefs:
+    """`infer` at alpha = 0, by coordinate ascent: `log_z` is a lower bound that no sweep lowers.
+
+    If the tables hold hard zeros, it starts from an assignment that they allow.
+    """
+    if family is not None:
+        options = {"temperature": temperature, "solver": solver, "init": init, "throw": throw}
+        return infer(model, 0.0, family=family, **options)
+    check_model_and_solver("mean_field", model, solver)
+    if isinstance(solver, Converge) and solver.schedule is None:
+        damping = 0.0 if solver.damping is None else solver.damping
+        solver = with_fields(solver, schedule="sequential", damping=damping, accelerate=False)
+    if init is not None:
+        check_init(init, model)
+    start = None if init is None else warm_start(init)
+    if isinstance(model, FactorGraph):
+        start = _feasible(model, start)
+    return infer_from(start, model, 0.0, temperature, solver, throw)
+
+
+def _feasible(graph: FactorGraph, given: WarmStart | None) -> WarmStart | None:
+    needed = has_hard_zeros(graph)
+    if not is_traced(needed) and not needed:
+        return given
+
+    def allowed() -> jax.Array:
+        frozen = jax.lax.stop_gradient(graph) if is_traced(graph) else graph
+        return most_probable(frozen, max_bytes=_BYTES_FOR_A_START, throw=False).assignment
+
+    if is_traced(needed):
+        none = jnp.full(graph.shape, -1, jnp.int32)
+        assignment = jax.lax.cond(for_all_members(~needed), lambda: none, allowed)
+    else:
+        assignment = allowed()
+    return start_at(graph.compiled(), assignment, needed, given)
+
+
+def tree_reweighted(
+    graph: FactorGraph, *, weights: Mapping[str, ArrayLike] | None = None, **options: Any
+) -> Beliefs:
+    """`infer` at alpha = 1 / rho. Once converged, its `log_z` is an upper bound.
+
+    `weights` gives rho by group; the default is `tree_weights(graph)`. `options` go to `infer`.
+    """
+    check_graph("tree_reweighted", graph, 0)
+    return infer(graph, alphas_of(tree_weights(graph) if weights is None else weights), **options)
+
+
+def alphas_of(weights: Mapping[str, ArrayLike]) -> dict[str, Any]:
+    if not isinstance(weights, Mapping):
+        raise TypeError("weights must be a dict by group, such as tree_weights(graph) gives")
+    arrays = {name: rho if is_traced(rho) else np.asarray(rho) for name, rho in weights.items()}
+    for name, rho in arrays.items():
+        if isinstance(rho, np.ndarray) and not ((rho > 0) & (rho <= 1)).all():
+            raise ValueError(f"weights[{name!r}] must be above 0 and at most 1")
+    return {
+        name: 1 / jnp.asarray(rho) if is_traced(rho) else 1 / rho for name, rho in arrays.items()
+    }
+
+
+def tree_weights(
+    graph: FactorGraph, *, tighten: int = 0, temperature: ArrayLike = 1.0
+) -> dict[str, np.ndarray]:
+    """Valid weights rho for tree-reweighted BP, one a factor, by group.
+
+    They depend only on the structure, and stay valid for any parameters. `tighten` asks for that
+    many conditional-gradient steps, each one solve, that lower the bound on this graph.
+    """
+    check_graph("tree_weights", graph, 0)
+    even = weights = even_weights(graph.structure)
+    if not step_count("tighten", tighten) or not len(even):
+        return _by_group(graph, weights)
+    if is_traced((graph, temperature)):
+        raise TypeError("tighten needs concrete parameters: tighten once, and pass the weights in")
+
+    def solve(weights: np.ndarray, init: Beliefs | None) -> tuple[Beliefs, np.ndarray]:
+        def bound(rho: jax.Array) -> tuple[jax.Array, Beliefs]:
+            options = {"temperature": temperature, "init": init, "throw": False}
+            beliefs = tree_reweighted(graph, weights=_by_group(graph, rho), **options)
+            return beliefs.log_z, beliefs
+
+        slopes, beliefs = jax.grad(bound, has_aux=True)(jnp.asarray(weights))
+        return beliefs, np.asarray(slopes)
+
+    (best, slopes), step = solve(weights, None), 0.5
+    for _ in range(tighten if best.status == Status.OK else 0):
+        forest = heavy_forest(graph.structure, -slopes)
+        goal = forest + _LEAST_SHARE_OF_EVEN_WEIGHT * (even - forest)
+        proposal = np.minimum(weights + step * (goal - weights), 1)
+        beliefs, new_slopes = solve(proposal, best)
+        if beliefs.status == Status.OK and beliefs.log_z < best.log_z:
+            weights, best, slopes = proposal, beliefs, new_slopes
+        else:
+            step /= 2
+    return _by_group(graph, weights)
+
+
+def _by_group(graph: FactorGraph, values: Any) -> dict[str, Any]:
+    ends = np.cumsum([group.size for group in graph.structure.groups], dtype=int)
+    groups = zip(graph.structure.groups, ends, strict=True)
+    return {group.name: values[end - group.size : end] for group, end in groups}
