@@ -18,7 +18,12 @@ from alphamp.discrete.engine import Solver
 from alphamp.discrete.junction.cost import TooWideError
 from alphamp.discrete.junction.queries import is_usable
 from alphamp.graph.factor_graph import FactorGraph
+from alphamp.graph.model import with_fields
 from alphamp.numerics.primitives import array_module, is_traced, on_device
+from alphamp.solvers.converge import Converge
+
+# The upper bound reads the messages to unlikely states too, which settle long after the marginals.
+_QUIET_STEPS = 1000
 
 
 class Bounds(NamedTuple):
@@ -80,6 +85,8 @@ def _size_of_parameters(graph: FactorGraph) -> jax.Array:
 
 def _variational(graph: FactorGraph, weights: Mapping[str, ArrayLike], solver: Solver) -> Bounds:
     below = mean_field(graph, solver=solver, throw=False)
+    if isinstance(solver, Converge):
+        solver = with_fields(solver, quiet_steps=_QUIET_STEPS)
     above = tree_reweighted(graph, weights=weights, solver=solver, throw=False)
     alphas = tuple(alphas_of(weights)[name] for name in graph.group_names)
     compiled = graph.compiled()

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from alphamp.numerics.primitives import is_traced, stationary
 from alphamp.solvers.implicit import attach_implicit_gradient
-from alphamp.solvers.iteration import iterate
+from alphamp.solvers.iteration import Limits, iterate
 from alphamp.solvers.ladder import SCHEDULES, ladder
 from alphamp.solvers.problem import (
     Problem,
@@ -30,7 +30,7 @@ class Converge(eqx.Module):
     """Run to a fixed point, and differentiate that point rather than the steps.
 
     It starts with the quickest way to iterate, and whenever that stalls takes a surer one: more
-    damping, sequential sweeps, a double loop. The last three arguments fix such choices.
+    damping, sequential sweeps, a double loop. The keyword arguments fix such choices.
 
     Args:
         tol: the largest undamped change of a log message that counts as converged. The default is
@@ -39,11 +39,14 @@ class Converge(eqx.Module):
         schedule: "parallel", "sequential" (one colour class at a time) or "double_loop".
         damping: the weight of the old message, from 0 to below 1.
         accelerate: whether Anderson extrapolation may be used.
+        quiet_steps: for how long the marginals must stand still to end a solve whose messages
+            still drift, as they can for ever around hard zeros.
     """
 
     tol: ArrayLike | None
     max_steps: ArrayLike | None
     damping: ArrayLike | None
+    quiet_steps: ArrayLike
     schedule: str | None = eqx.field(static=True)
     accelerate: bool = eqx.field(static=True)
 
@@ -55,7 +58,9 @@ class Converge(eqx.Module):
         schedule: str | None = None,
         damping: ArrayLike | None = None,
         accelerate: bool = True,
+        quiet_steps: int = 50,
     ) -> None:
+        self.quiet_steps = max(1, step_count("quiet_steps", quiet_steps))
         if schedule not in (None, *SCHEDULES):
             raise ValueError(f"schedule must be None or one of {SCHEDULES}, not {schedule!r}")
         if damping is not None:
@@ -78,9 +83,10 @@ class Converge(eqx.Module):
         has_anchor = bool(jax.tree.leaves(jax.eval_shape(frozen.anchor, start)))
         damping = None if self.damping is None else jnp.where(self.is_valid(), settings.damping, 0)
         rungs = ladder(policy, has_anchor, self.schedule, damping, self.accelerate)
-        end = kept(iterate(frozen, start, rungs, 0, tol, limit))
+        limits = Limits(tol, limit, jnp.asarray(self.quiet_steps, jnp.int32))
+        end = kept(iterate(frozen, start, rungs, 0, limits))
         x = attach_implicit_gradient(
-            problem, end.x, end.converged, (rungs, end.rung, tol, limit), throw=throw
+            problem, end.x, end.converged, (rungs, end.rung, limits), throw=throw
         )
         stationary_x = jax.tree.map(stationary, x)
         return Solution(x, stationary_x, end.steps, end.residual, end.converged, ~end.converged)

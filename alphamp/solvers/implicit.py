@@ -38,7 +38,7 @@ def attach_implicit_gradient(
 ) -> State:
     """Return `x`, as a differentiable function of the problem whose fixed point it is.
 
-    `settings` are the ladder, the rung that found `x`, the tolerance and the limit on steps.
+    `settings` are the ladder, the rung that found `x`, and the limits.
     """
     return x
 

@@ -14,10 +14,8 @@ from alphamp.solvers.ladder import Rung
 from alphamp.solvers.loops import repeat_while
 from alphamp.solvers.problem import Problem, State, damp, largest_magnitude
 
-# A solve also ends once the problem's summary has stood still for this many steps.
-_QUIET_STEPS = 50
-# Its discrepancies may then be this many times the tolerance.
-_SLACK = 5
+# Where a still summary ends a solve, discrepancies may be this many times the tolerance.
+_SLACK = 50
 _MOST_ROUNDING_OF_AN_ANCHOR = 100
 
 Pair = tuple[State, State]  # a state and its anchor
@@ -29,6 +27,12 @@ class End(NamedTuple):
     residual: jax.Array
     converged: jax.Array
     rung: jax.Array
+
+
+class Limits(NamedTuple):
+    tol: jax.Array
+    steps: jax.Array
+    quiet_steps: Any  # for which a summary, or rounding noise, must stand still
 
 
 class _Record(NamedTuple):
@@ -55,9 +59,8 @@ class _Progress(NamedTuple):
     running: jax.Array
 
 
-def iterate(
-    problem: Problem, start: State, ladder: jax.Array, rung: Any, tol: jax.Array, limit: jax.Array
-) -> End:
+def iterate(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits: Limits) -> End:
+    tol, limit, enough_quiet = limits
     policy, excess = problem.policy(), problem.excess()
     threshold, most_excess = policy.threshold(tol), largest_magnitude(excess)
     # On a tree news can travel for long through saturated beliefs, and the wait is finite.
@@ -97,7 +100,7 @@ def iterate(
         rounding = policy.rounding * jnp.where(problem.may_drift, 1, growth)
         quiet = jnp.where(motion <= tol + rounding, record.quiet_steps + still * sweeps, 0)
         converged = jnp.where(
-            old.running, (residual <= threshold) | (quiet >= _QUIET_STEPS), old.end.converged
+            old.running, (residual <= threshold) | (quiet >= enough_quiet), old.end.converged
         )
         steps = old.end.steps + sweeps
         running = old.running & ~converged & (steps < limit)
