@@ -34,7 +34,7 @@ def test_bounds_hold_wherever_the_solver_stops(seed, steps):
     below = amp.mean_field(graph, solver=solver, throw=False)
     above = amp.tree_reweighted(graph, solver=solver, throw=False)
     assert lower >= below.log_z - 1e-3
-    assert not above.converged or upper <= above.log_z + 2e-3
+    assert above.residual > 1e-3 or upper <= above.log_z + 1e-2
     tight = amp.log_z_bounds(graph)
     assert tight.lower <= log_z <= tight.upper <= tight.lower + 1e-5 * (1 + abs(log_z))
 

@@ -56,11 +56,11 @@ def stack(graphs: Iterable[FactorGraph], *, max_bytes: int = MAX_STACK_BYTES) ->
     plan = _plan(states, groups, width, np.array([forest_steps(g.structure) for g in graphs]))
     layout = plan.layout
     schedule = schedule_of(layout, layout.states) if layout.forest_steps.all() else None
-    colours = _colours(groups, layout.states.shape)
+    colours = _colours(groups, (len(graphs), variables + 1))
     return jax.device_put(Stack(unary, groups, states, plan, colours, schedule, tuple(members)))
 
 
-def _colours(groups: Sequence[StackedTable], shape: tuple[int, int]) -> np.ndarray:
+def _colours(groups: Sequence[StackedTable], shape: tuple[int, int]) -> Any:
     """All the members are coloured at once, as one graph."""
     firsts = shape[1] * np.arange(shape[0])[:, None, None]
     scopes = [(np.asarray(group.scopes) + firsts)[np.asarray(group.mask)] for group in groups]

@@ -98,7 +98,8 @@ def log(x: jax.Array) -> jax.Array:
         return jnp.log(x)
     bits = lax.bitcast_convert_type(x, jnp.int32)
     exponent = (bits - _SQRT_HALF_BITS) >> 23
-    mantissa = lax.bitcast_convert_type(bits - (exponent << 23), jnp.float32)
+    # A product, not a cast, so that it has a derivative where jax 0.10's scan drops the rule below.
+    mantissa = x * lax.bitcast_convert_type((127 - exponent) << 23, jnp.float32)
     f = mantissa - 1
     return exponent.astype(x.dtype) * math.log(2) + f * _polynomial(_LOG1P, f)
 

@@ -81,7 +81,9 @@ class Converge(eqx.Module):
         limit = limit if self.max_steps is None else jnp.asarray(self.max_steps, jnp.int32)
 
         has_anchor = bool(jax.tree.leaves(jax.eval_shape(frozen.anchor, start)))
-        damping = None if self.damping is None else jnp.where(self.is_valid(), settings.damping, 0)
+        damping = (
+            None if settings.damping is None else jnp.where(self.is_valid(), settings.damping, 0)
+        )
         rungs = ladder(policy, has_anchor, self.schedule, damping, self.accelerate)
         limits = Limits(tol, limit, jnp.asarray(self.quiet_steps, jnp.int32))
         end = kept(iterate(frozen, start, rungs, 0, limits))
