@@ -24,6 +24,7 @@ from alphamp.numerics.elementary import (
     log,
     reciprocal,
     scaled_log1p,
+    smaller,
 )
 from alphamp.numerics.primitives import materialise
 from alphamp.solvers.problem import largest_magnitude
@@ -48,8 +49,6 @@ def fits(potentials: Potentials, start: Messages | None) -> jax.Array:
 
 
 class ExponentialForm(Form):
-    may_drift = False  # the messages are bounded
-
     weights: tuple[tuple[jax.Array, ...], ...]  # by block and run
     shifts: tuple[jax.Array, ...]
 
@@ -69,9 +68,6 @@ class ExponentialForm(Form):
             weights.append(dense.arrange(weight, block.widths, block.runs, potentials.layout.rows))
             shifts.append(potentials.tempered(table.top) - table.span / 2)
         self.weights, self.shifts = tuple(weights), tuple(shifts)
-
-    def summary(self, x: Any) -> Any:
-        return self.anchor(x)
 
     def _is_near_zero(self, alpha: jax.Array) -> jax.Array:
         return jnp.abs(alpha) * jnp.maximum(self.potentials.widest_span, 1) < SERIES_REACH
@@ -147,6 +143,17 @@ class OddsForm(ExponentialForm):
     def residual(self, x: Any, updated: Any) -> jax.Array:
         return largest_magnitude(jax.tree.map(jnp.subtract, updated, x))
 
+    def summary(self, x: Any) -> Any:
+        return _probability(self.anchor(x)[0])
+
+    def discrepancy(self, x: Any, updated: Any) -> Any:
+        odds, wiring = self.anchor(x)[0], self.potentials.layout.classes[0].wiring
+        places = zip((wiring.spread(odds, 0), odds), (*self.powers(), 1), x, updated, strict=True)
+        return [
+            _probability(at + jnp.ravel(power) * (new - old)) - _probability(at)
+            for at, power, old, new in places
+        ]
+
     def per_row(self, values: jax.Array) -> jax.Array:
         return values
 
@@ -179,6 +186,10 @@ class OddsForm(ExponentialForm):
                     )
                 ratios.append(divide(high, low))
         return (self._power_log(materialise(jnp.concatenate(ratios)), alpha),)
+
+
+def _probability(odds: jax.Array) -> jax.Array:
+    return 1 / (1 + exp(smaller(-odds, 80)))
 
 
 def _both_masses(lesser: jax.Array) -> jax.Array:

@@ -15,9 +15,10 @@ import jax
 import jax.numpy as jnp
 
 from alphamp.discrete.potentials import Potentials, times
+from alphamp.numerics.elementary import exp, larger
 from alphamp.numerics.means import logsumexp, power_mean
 from alphamp.numerics.primitives import materialise
-from alphamp.numerics.sentinels import DEAD, is_dead
+from alphamp.numerics.sentinels import DEAD, LOWEST, is_dead
 from alphamp.solvers.problem import Policy, Problem, largest_magnitude
 
 Messages = tuple[jax.Array, ...]
@@ -99,6 +100,27 @@ class Form(Problem):
         """The largest range within a row, which ignores a message's constant."""
         rows = self.potentials.layout.rows
         return largest_magnitude([rows.max(change) + rows.max(-change) for change in changes])
+
+    def summary(self, x: Any) -> Any:
+        return [exp(log_q) for log_q in self.normalised_beliefs(x)[0]]
+
+    def discrepancy(self, x: Any, updated: Any) -> Any:
+        """How far each factor's marginals, and the anchor's, are from the variables'."""
+        potentials, count = self.potentials, len(self.potentials.row_alpha)
+        log_q = self.normalised_beliefs(x[:count])[0][:count]
+        powers, gaps = self.powers(), []
+        for q, power, old, new in zip(
+            potentials.at_rows(log_q) + log_q, powers + [1] * count, x, updated, strict=True
+        ):
+            change = jnp.where(is_dead(q) | is_dead(old), 0, new - old)
+            tilted = materialise(q + power * larger(change, LOWEST))
+            total = materialise(logsumexp(tilted, potentials.layout.rows.state_axis))
+            gaps.append(exp(tilted - total) - exp(q))
+        return gaps
+
+    def powers(self) -> list[Any]:
+        """A factor's marginal is q exp(alpha (U - m)). Near alpha = 0 that would hide any gap."""
+        return [1 if alpha is None else larger(alpha, 1) for alpha in self.potentials.row_alpha]
 
     def normalised_beliefs(self, messages: Messages) -> tuple[list[jax.Array], list[jax.Array]]:
         """For each class, the log marginals and the log of each variable's normaliser."""

@@ -151,25 +151,6 @@ class LogForm(Form):
             [larger(new, low) - larger(old, low) for old, new in zip(x, updated, strict=True)]
         )
 
-    def summary(self, x: Any) -> Any:
-        return [exp(log_q) for log_q in self.normalised_beliefs(x)[0]]
-
-    def discrepancy(self, x: Any, updated: Any) -> Any:
-        """How far each factor's marginals, and the anchor's, are from the variables'."""
-        potentials, count = self.potentials, len(self.potentials.row_alpha)
-        log_q = self.normalised_beliefs(x[:count])[0][:count]
-        # A factor's marginal is q exp(alpha (U - m)); near alpha = 0 that would hide everything.
-        powers = [1 if alpha is None else larger(alpha, 1) for alpha in potentials.row_alpha]
-        gaps = []
-        for q, power, old, new in zip(
-            potentials.at_rows(log_q) + log_q, powers + [1] * count, x, updated, strict=True
-        ):
-            change = jnp.where(is_dead(q) | is_dead(old), 0, new - old)
-            tilted = materialise(q + power * larger(change, LOWEST))
-            total = materialise(logsumexp(tilted, potentials.layout.rows.state_axis))
-            gaps.append(exp(tilted - total) - exp(q))
-        return gaps
-
     def active(self, x: Any) -> Any:
         """Messages to states of probability zero may be running away, as would their tangents."""
         least = math.log(jnp.finfo(self.floor.dtype).tiny) - 17

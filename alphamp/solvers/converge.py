@@ -22,7 +22,7 @@ from alphamp.solvers.problem import (
 )
 from alphamp.solvers.settings import check_damping, is_usable_damping, step_count
 
-DEFAULT_MAX_STEPS = 5000
+DEFAULT_MAX_STEPS = 10_000
 _KEPT = "fixed point"
 
 
@@ -35,7 +35,7 @@ class Converge(eqx.Module):
     Args:
         tol: the largest undamped change of a log message that counts as converged. The default is
             1e-5 in float32 and 1e-9 in float64.
-        max_steps: when to give up. The default is 5,000, or as many as a tree needs.
+        max_steps: when to give up. The default is 10,000, or as many as a tree needs.
         schedule: "parallel", "sequential" (one colour class at a time) or "double_loop".
         damping: the weight of the old message, from 0 to below 1.
         accelerate: whether Anderson extrapolation may be used.

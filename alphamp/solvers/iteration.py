@@ -16,7 +16,6 @@ from alphamp.solvers.problem import Problem, State, damp, largest_magnitude
 
 # Where a still summary ends a solve, discrepancies may be this many times the tolerance.
 _SLACK = 50
-_MOST_ROUNDING_OF_AN_ANCHOR = 100
 
 Pair = tuple[State, State]  # a state and its anchor
 
@@ -62,7 +61,7 @@ class _Progress(NamedTuple):
 def iterate(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits: Limits) -> End:
     tol, limit, enough_quiet = limits
     policy, excess = problem.policy(), problem.excess()
-    threshold, most_excess = policy.threshold(tol), largest_magnitude(excess)
+    threshold = policy.threshold(tol)
     # On a tree news can travel for long through saturated beliefs, and the wait is finite.
     is_open_ended = policy.finishes_within == 0
     zero, far = jnp.int32(0), jnp.full_like(tol, jnp.inf)
@@ -95,10 +94,7 @@ def iterate(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits
         motion = jnp.minimum(residual, change)
         # Above the threshold, motion may be rounding; it is, if it has stopped shrinking.
         still = (change <= threshold) | (motion >= record.least_motion)
-        # An anchor is a sum of many terms, and moves by a small part of its lag.
-        growth = jnp.minimum((1 + strength * most_excess) ** 2, _MOST_ROUNDING_OF_AN_ANCHOR)
-        rounding = policy.rounding * jnp.where(problem.may_drift, 1, growth)
-        quiet = jnp.where(motion <= tol + rounding, record.quiet_steps + still * sweeps, 0)
+        quiet = jnp.where(motion <= tol + policy.rounding, record.quiet_steps + still * sweeps, 0)
         converged = jnp.where(
             old.running, (residual <= threshold) | (quiet >= enough_quiet), old.end.converged
         )
