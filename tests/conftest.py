@@ -4,6 +4,9 @@ from pathlib import Path
 import jax
 import pytest
 
+# The suite's time is nearly all compilation. This skips LLVM's optimiser, and leaves XLA's.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
 
 @pytest.fixture
 def float64():

@@ -25,7 +25,7 @@ def run(tmp_path, capsys):
 def test_json_has_unpadded_marginals_in_file_order(run):
     code, out, _ = run("--format", "json", "--observe", "2=1")
     report, mass = json.loads(out), JOINT[..., 1]
-    assert code == 0 and report["method"] == "bp" and report["is_exact"] and report["converged"]
+    assert code == 0 and report["method"] == "exact" and report["is_exact"] and report["converged"]
     assert report["log_z"] == pytest.approx(np.log(mass.sum()))
     expected = [mass.sum(1) / mass.sum(), mass.sum(0) / mass.sum(), [0, 1]]
     for found, row in zip(report["marginals"], expected, strict=True):
@@ -49,6 +49,12 @@ def test_mean_field_and_alpha_give_lower_estimates(run):
         report = json.loads(run("--format", "json", "--observe", "0=0", *options)[1])
         assert report["method"] == method and not report["is_exact"]
         assert report["log_z"] < np.log(JOINT[0].sum())
+
+
+def test_tree_reweighting_is_exact_on_a_tree(run):
+    report = json.loads(run("--format", "json", "--method", "trw")[1])
+    assert report["method"] == "trw" and report["alpha"] is None
+    assert report["log_z"] == pytest.approx(np.log(JOINT.sum()))
 
 
 NETWORK = """

@@ -19,7 +19,7 @@ from alphamp.discrete.junction.cost import TooWideError
 from alphamp.discrete.junction.queries import is_usable
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import with_fields
-from alphamp.numerics.primitives import array_module, is_traced, on_device
+from alphamp.numerics.primitives import array_module, constant, is_traced, on_device
 from alphamp.solvers.converge import Converge
 
 # The upper bound reads the messages to unlikely states too, which settle long after the marginals.
@@ -67,8 +67,7 @@ def _around_exact(graph: FactorGraph, max_bytes: float) -> Bounds:
     if beliefs.messages or is_traced(graph):
         size = _size_of_parameters(graph)
     size += xp.where(xp.isfinite(log_z), 1 + xp.abs(log_z), 0)
-    allowance = certificates.ROUNDING * np.finfo(log_z.dtype).eps * size
-    allowance = jax.lax.stop_gradient(allowance) if is_traced(allowance) else allowance
+    allowance = constant(certificates.ROUNDING * np.finfo(log_z.dtype).eps * size)
     return on_device(Bounds(log_z - allowance, log_z + allowance))
 
 

@@ -62,10 +62,7 @@ def _by_junction_tree(graph: FactorGraph, max_bytes: float) -> Outcome:
     logs = logs.reshape(*graph.shape, -1)
     values = (array_module(total).exp(logs), logs, total, shares)
     answer = Answer(*(result_array(x, graph) for x in values), messages=())
-    return _reported(answer, Verdict(total < np.inf, is_dead(total)))
-
-
-_reported = jax.jit(reported)
+    return reported(answer, Verdict(total < np.inf, is_dead(total)))
 
 
 def exact_cost(graph: FactorGraph, *, max_bytes: float = DEFAULT_MAX_BYTES) -> Cost:

@@ -17,7 +17,7 @@ from alphamp.graph import lookup
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.structure import Structure
 from alphamp.graph.validation import is_valid
-from alphamp.numerics.primitives import array_module, is_traced, on_device
+from alphamp.numerics.primitives import array_module, constant, is_traced, on_device
 from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.settings import step_count
 from alphamp.solvers.status import Status
@@ -98,7 +98,7 @@ def most_probable(
     status = xp.where(is_dead(value) & ~is_dead(bound), np.int32(Status.NOT_CONVERGED), status)
     solved, failure = status == Status.OK, _failure_value(status)
     # Rounding in the sum of the assignment's terms must not put it above the bound.
-    bound = bound if is_exact else xp.maximum(bound, _constant(value))
+    bound = bound if is_exact else xp.maximum(bound, constant(value))
     fields = (
         on_device(xp.where(solved, assignment, -1)),
         result_array(xp.where(solved, value, failure), graph),
@@ -120,10 +120,6 @@ def _best(graph: FactorGraph, max_bytes: float) -> tuple[Any, Any]:
 
 def _suits_scan(graph: FactorGraph) -> bool:
     return chains.is_chain(graph.structure) and suits_two_passes(graph)
-
-
-def _constant(value: Any) -> Any:
-    return jax.lax.stop_gradient(value) if is_traced(value) else value
 
 
 def _failure_value(status: Any) -> Any:

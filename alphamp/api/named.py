@@ -19,7 +19,7 @@ from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel, with_fields
 from alphamp.graph.spanning import even_weights, heavy_forest
 from alphamp.graph.validation import has_hard_zeros
-from alphamp.numerics.primitives import for_all_members, is_traced
+from alphamp.numerics.primitives import constant, for_all_members, is_traced
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.settings import step_count
 from alphamp.solvers.status import Status
@@ -69,8 +69,7 @@ def _feasible(graph: FactorGraph, given: WarmStart | None) -> WarmStart | None:
         return given
 
     def allowed() -> jax.Array:
-        frozen = jax.lax.stop_gradient(graph) if is_traced(graph) else graph
-        return most_probable(frozen, max_bytes=_BYTES_FOR_A_START, throw=False).assignment
+        return most_probable(constant(graph), max_bytes=_BYTES_FOR_A_START, throw=False).assignment
 
     if is_traced(needed):
         none = jnp.full(graph.shape, -1, jnp.int32)

@@ -1,15 +1,19 @@
 """`alphamp infer`."""
 
+import functools
 from argparse import Namespace
 from typing import Any
 
 import jax
 import numpy as np
 
+from alphamp.api.automatic import auto
 from alphamp.api.exactness import exact, exact_cost
 from alphamp.api.inference import infer
 from alphamp.api.maximising import most_probable
+from alphamp.api.named import mean_field, tree_reweighted
 from alphamp.cli.reports import BestReport, MarginalsReport, formatted
+from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES, TooWideError
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.io.files import read
@@ -17,8 +21,8 @@ from alphamp.solvers.converge import Converge
 from alphamp.solvers.status import InferenceError, Status
 
 _FAILURES = {
-    Status.NOT_CONVERGED: "not converged, so the output is only the last iterate. Try another "
-    "--alpha, or a larger --max-steps",
+    Status.NOT_CONVERGED: "not converged, so the output is only the last iterate. Try a larger "
+    "--max-steps or --max-seconds",
     Status.IMPOSSIBLE_EVIDENCE: "impossible evidence: no assignment has a positive probability, "
     "so Z = 0",
     Status.INVALID_INPUT: "the model holds a value that cannot be used",
@@ -51,14 +55,10 @@ def run(arguments: Namespace) -> None:
 
 def _marginals(graph: FactorGraph, arguments: Namespace) -> tuple[MarginalsReport, Status]:
     method, alpha = _method(arguments)
-    if method == "exact":
-        beliefs = exact(graph, max_bytes=arguments.max_memory, throw=False)
-    else:
-        solver = Converge(tol=1e-6, max_steps=arguments.max_steps)
-        beliefs = infer(graph, alpha, solver=solver, throw=False)
+    beliefs = _beliefs(graph, method, alpha, arguments)
     rows = zip(np.asarray(beliefs.marginals), graph.states, strict=True)
     report = MarginalsReport(
-        method=method,
+        method=beliefs.method if method == "auto" else method,
         alpha=alpha,
         is_exact=bool(beliefs.is_exact),
         converged=bool(beliefs.converged),
@@ -72,8 +72,8 @@ def _marginals(graph: FactorGraph, arguments: Namespace) -> tuple[MarginalsRepor
 
 
 def _best(graph: FactorGraph, arguments: Namespace) -> tuple[BestReport, Status]:
-    if arguments.alpha is not None or arguments.method == "mf":
-        raise ValueError("--task map takes no --alpha, and only --method exact or bp")
+    if arguments.alpha is not None or arguments.method in ("mf", "trw"):
+        raise ValueError("--task map takes no --alpha, and only --method auto, exact or bp")
     limit = 0 if arguments.method == "bp" else arguments.max_memory
     if arguments.method == "exact" and (cost := exact_cost(graph, max_bytes=limit)).bytes > limit:
         raise TooWideError(cost, limit)
@@ -93,16 +93,29 @@ def _best(graph: FactorGraph, arguments: Namespace) -> tuple[BestReport, Status]
     return report, status
 
 
-def _method(arguments: Namespace) -> tuple[str, float]:
+def _method(arguments: Namespace) -> tuple[str, float | None]:
+    """Asking for an alpha or for a number of steps is asking for message passing."""
     method, alpha = arguments.method, arguments.alpha
-    implied = {"mf": 0.0, "exact": 1.0}.get(method)
-    if implied is not None and alpha not in (None, implied):
+    if method is None:
+        method = "auto" if alpha is None and arguments.max_steps is None else "bp"
+    if method == "bp":
+        return "mf" if alpha == 0 else "bp", 1.0 if alpha is None else alpha
+    implied = {"mf": 0.0, "trw": None}.get(method, 1.0)
+    if alpha not in (None, implied):
         raise ValueError(
-            f"--method {method} means alpha = {implied:g}, which contradicts --alpha {alpha:g}"
+            f"--method {method} sets alpha itself, which contradicts --alpha {alpha:g}"
         )
-    if implied is not None:
-        return method, implied
-    return "mf" if alpha == 0 else "bp", 1.0 if alpha is None else alpha
+    return method, implied
+
+
+def _beliefs(graph: FactorGraph, method: str, alpha: Any, arguments: Namespace) -> Beliefs:
+    limit = arguments.max_memory
+    if method == "auto":
+        return auto(graph, max_seconds=arguments.max_seconds, max_bytes=limit, throw=False)
+    if method == "exact":
+        return exact(graph, max_bytes=limit, throw=False)
+    verbs = {"mf": mean_field, "trw": tree_reweighted, "bp": functools.partial(infer, alpha=alpha)}
+    return verbs[method](graph, solver=Converge(1e-6, arguments.max_steps), throw=False)
 
 
 def _observations(graph: FactorGraph, pairs: list[tuple[str, str]]) -> dict[int, int]:

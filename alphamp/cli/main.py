@@ -50,8 +50,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     infer.add_argument(
         "--method",
-        choices=("exact", "bp", "mf"),
-        help="the junction tree, belief propagation (the default) or mean field",
+        choices=("auto", "exact", "bp", "mf", "trw"),
+        help="the best that the budget allows (the default), the junction tree, belief "
+        "propagation, mean field, or tree-reweighted BP",
     )
     infer.add_argument(
         "--alpha", metavar="A", type=float, help="fractional BP: 0 is mean field, 1 is BP"
@@ -63,9 +64,12 @@ def _parser() -> argparse.ArgumentParser:
         help="marginals and log Z (the default), log Z alone, or the most probable assignment",
     )
     infer.add_argument("--format", choices=("table", "json", "uai"), default="table")
-    infer.add_argument("--max-steps", metavar="N", type=int, help="when to give up")
+    infer.add_argument("--max-steps", metavar="N", type=int, help="when bp, mf or trw gives up")
     infer.add_argument(
-        "--max-memory", metavar="GIB", type=_gibibytes, help="for the junction tree; default 4"
+        "--max-memory", metavar="GIB", type=_gibibytes, help="for auto and exact; default 4"
+    )
+    infer.add_argument(
+        "--max-seconds", metavar="S", type=float, default=60.0, help="for auto; default 60"
     )
     return parser
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 class MarginalsReport(NamedTuple):
     method: str
-    alpha: float
+    alpha: float | None  # None where each factor has its own
     is_exact: bool
     converged: bool
     steps: int
@@ -22,7 +22,8 @@ class MarginalsReport(NamedTuple):
         lines = ["method  exact"]
         if self.method != "exact":
             lines = [
-                f"method  {self.method}, alpha = {self.alpha:g}",
+                f"method  {self.method}"
+                + ("" if self.alpha is None else f", alpha = {self.alpha:g}"),
                 f"status  {outcome} after {self.steps} step{'s' * (self.steps != 1)}",
             ]
         lines.append(f"log Z   {self.log_z:z.6f} ({'exact' if self.is_exact else 'approximate'})")

@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import lax
+import numpy as np
 
 from alphamp.discrete.form import Messages
-from alphamp.numerics.sentinels import DEAD, dead_to_minus_infinity
+from alphamp.numerics.primitives import array_module, constant, on_device
+from alphamp.numerics.sentinels import DEAD, is_dead
 from alphamp.solvers.status import Status
 
 
@@ -48,29 +48,29 @@ class Verdict(NamedTuple):
 
 
 def reported(answer: Answer, verdict: Verdict) -> Outcome:
-    status = jnp.where(verdict.failed, Status.NOT_CONVERGED, Status.OK)
-    status = jnp.where(verdict.lacks_support, Status.NO_SUPPORT, status)
-    status = jnp.where(verdict.is_impossible, Status.IMPOSSIBLE_EVIDENCE, status)
-    status = jnp.where(verdict.is_valid, status, Status.INVALID_INPUT).astype(jnp.int32)
+    xp = array_module((answer, verdict))
+    status = xp.where(verdict.failed, Status.NOT_CONVERGED, Status.OK)
+    status = xp.where(verdict.lacks_support, Status.NO_SUPPORT, status)
+    status = xp.where(verdict.is_impossible, Status.IMPOSSIBLE_EVIDENCE, status)
+    status = xp.where(verdict.is_valid, status, Status.INVALID_INPUT).astype(np.int32)
     answered = status <= Status.NOT_CONVERGED
 
     def shown(value: jax.Array, otherwise: Any) -> jax.Array:
-        return jnp.where(
-            status == Status.OK, value, jnp.where(answered, lax.stop_gradient(value), otherwise)
-        )
+        return xp.where(status == Status.OK, value, xp.where(answered, constant(value), otherwise))
 
     log_marginals = shown(answer.log_marginals, DEAD)
-    converged = verdict.converged & answered
-    no_log_z = jnp.where(verdict.is_valid, -jnp.inf, jnp.nan)
-    return Outcome(
+    converged = xp.logical_and(verdict.converged, answered)
+    no_log_z = xp.where(verdict.is_valid, -np.inf, np.nan).astype(log_marginals.dtype)
+    outcome = Outcome(
         marginals=shown(answer.marginals, 0),
-        log_marginals=dead_to_minus_infinity(log_marginals),
+        log_marginals=xp.where(is_dead(log_marginals), -np.inf, log_marginals),
         log_z=shown(answer.log_z, no_log_z),
         local_log_z=shown(answer.local_log_z, no_log_z),
         status=status,
         converged=converged,
-        steps=jnp.where(verdict.is_valid, verdict.steps, 0).astype(jnp.int32),
-        residual=jnp.asarray(verdict.residual, log_marginals.dtype),
-        is_exact=converged & verdict.is_exact_if_converged,
+        steps=xp.where(verdict.is_valid, verdict.steps, 0).astype(np.int32),
+        residual=xp.asarray(verdict.residual, log_marginals.dtype),
+        is_exact=xp.logical_and(converged, verdict.is_exact_if_converged),
         messages=tuple(shown(m, 0) for m in answer.messages),
     )
+    return on_device(outcome)

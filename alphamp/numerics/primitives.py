@@ -92,3 +92,8 @@ def on_device(tree: Any) -> Any:
     """NumPy arrays as JAX arrays, which stay concrete under jit."""
     with jax.ensure_compile_time_eval():
         return tree if is_traced(tree) else jax.device_put(tree)
+
+
+def constant(tree: Any) -> Any:
+    """`stop_gradient` that leaves concrete values as they are."""
+    return lax.stop_gradient(tree) if is_traced(tree) else tree

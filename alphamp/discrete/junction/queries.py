@@ -14,9 +14,9 @@ from alphamp.discrete.junction.backtracking import backtrack
 from alphamp.discrete.junction.plan import MOST_BYTES_COMPILED, Plan, plan_for
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.wiring import take
-from alphamp.numerics.chunks import in_chunks
 from alphamp.numerics.elementary import larger
 from alphamp.numerics.folding import fold
+from alphamp.numerics.lanewise import lanewise
 from alphamp.numerics.means import logsumexp
 from alphamp.numerics.primitives import is_traced, materialise, on_device
 from alphamp.numerics.sentinels import DEAD, DEAD_BELOW, is_dead
@@ -81,7 +81,7 @@ def _on_device(plan: Plan, query: Query, parameters: tuple, uniforms: jax.Array 
         run = device.Run(plan.program(query.families), leaves, plan.leaf_sizes, query.maximising)
         valid = functools.reduce(jnp.logical_and, (jnp.all(x < jnp.inf, axis=0) for x in leaves))
         found = _read(plan, query, run, uniforms)
-        return [jnp.broadcast_to(jnp.where(valid, run.total, jnp.nan), found[0].shape[-1]), *found]
+        return [jnp.where(valid, run.total, jnp.nan), *found]
 
     results = [jax.ShapeDtypeStruct(plan.families[n].shape, dtype) for n in query.families]
     draws = (len(plan.counts), 1) if uniforms is None else uniforms.shape
@@ -90,7 +90,7 @@ def _on_device(plan: Plan, query: Query, parameters: tuple, uniforms: jax.Array 
         *(results or [jax.ShapeDtypeStruct(draws, "int32")]),
     )
     arrays = [parameters[0].astype(dtype).ravel(), pool, *([] if uniforms is None else [uniforms])]
-    total, *found = in_chunks(solve, arrays, results, _most_lanes(plan, dtype))
+    total, *found = lanewise(solve, arrays, results, _most_lanes(plan, dtype))
     return Answer(total, found)
 
 

@@ -20,7 +20,7 @@ from alphamp.discrete.trees.semirings import Semiring
 from alphamp.factors.table import real_entries
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.paths import Path, find_path
-from alphamp.numerics.lanewise import lanes_of
+from alphamp.numerics.chunks import lanes_of
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.rows import Rows
 from alphamp.numerics.sentinels import DEAD

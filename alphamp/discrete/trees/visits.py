@@ -18,7 +18,8 @@ from alphamp.discrete.form import Messages
 from alphamp.graph.layout import Block, Layout
 from alphamp.graph.schedule import NEVER, Schedule, Turns
 from alphamp.graph.wiring import take
-from alphamp.numerics.lanewise import lanes_of, lanewise
+from alphamp.numerics.chunks import lanes_of
+from alphamp.numerics.lanewise import lanewise
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.rows import Rows
 
