@@ -15,9 +15,9 @@ lint: $(VENV)/lint.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
 
-# PGMax declares TensorFlow as a dependency, but does not need it.
+# PGMax and dynamax declare TensorFlow packages that the benchmarks do not need.
 bench: $(VENV)/bench.installed
-	$(BIN)/python -m pip install -q --no-deps pgmax==0.6.1
+	$(BIN)/python -m pip install -q --no-deps pgmax==0.6.1 dynamax==1.0.3
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:

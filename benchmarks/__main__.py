@@ -5,17 +5,34 @@ from pathlib import Path
 
 import jax
 
-from benchmarks import engine, gradients, learning, many_graphs, real_models, workloads
+from benchmarks import (
+    chains,
+    decoding,
+    engine,
+    exact,
+    gradients,
+    learning,
+    many_graphs,
+    real_models,
+    workloads,
+)
 
 
 def main() -> None:
+    def with_data(report):
+        return lambda: report(args.data) if args.data else print("Needs --data.")
+
     suites = {
         "engine": lambda: engine.report(
             workloads.engine_workloads(args.data, args.scale, args.models)
         ),
         "gradients": lambda: gradients.report(args.scale),
         "graphs": lambda: many_graphs.report(args.peer_graphs),
-        "models": lambda: real_models.report(args.data) if args.data else print("Needs --data."),
+        "models": with_data(real_models.report),
+        "exact": with_data(exact.report_models),
+        "evidence": with_data(exact.report_rows),
+        "chains": chains.report,
+        "decoding": with_data(decoding.report),
         "learning": lambda: learning.report(args.data),
     }
     parser = argparse.ArgumentParser(description=__doc__)
