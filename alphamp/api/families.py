@@ -1,22 +1,21 @@
-"""`infer` in the richer families: their argument checks, and where each starts."""
+"""What the verbs and the richer families share."""
 
 from typing import Any
 
 import jax
 import numpy as np
 
-from alphamp.api.arguments import parse_alpha
 from alphamp.api.failures import raise_on_failure
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.engine import Solver
-from alphamp.discrete.families import join_graph
 from alphamp.discrete.families.beliefs import FamilyBeliefs
 from alphamp.discrete.families.kinds import Family, JoinGraph
 from alphamp.discrete.outcome import Outcome
+from alphamp.discrete.potentials import Alphas
 from alphamp.discrete.warm_start import WarmStart
-from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import DiscreteModel, with_fields
-from alphamp.numerics.primitives import is_traced
+from alphamp.graph.model import with_fields
+from alphamp.numerics.primitives import array_module, is_traced
+from alphamp.solvers.converge import Converge
 
 
 def is_factorised(family: Any) -> bool:
@@ -37,29 +36,26 @@ def warm_start(init: Beliefs) -> WarmStart | None:
     return WarmStart(init.messages, (init.graph.full_unary, *init.graph.tables))
 
 
-def infer_in(
-    family: Any,
-    model: DiscreteModel,
-    alpha: Any,
-    temperature: Any,
-    solver: Solver,
-    init: Beliefs | None,
-    throw: bool,
-) -> Beliefs:
-    if not isinstance(model, FactorGraph):
-        raise TypeError(
-            f"{type(family).__name__} needs one FactorGraph, not a stack: call infer on each "
-            "graph, or use jax.vmap over the parameters or the evidence of one"
-        )
-    alphas = parse_alpha(alpha, model)
-    if is_traced(alphas) or any((np.asarray(a) != 1).any() for a in jax.tree.leaves(alphas)):
-        raise ValueError(
-            "a join graph needs a constant alpha of 1; for another alpha use Clusters(size=..)"
-        )
-    beliefs = join_graph.solve(model, family.size, temperature, solver, init, throw)
-    return checked(beliefs) if throw else beliefs
-
-
 def checked(beliefs: Beliefs) -> Beliefs:
     outcome = Outcome(*(getattr(beliefs, name) for name in Outcome._fields))
     return with_fields(beliefs, **raise_on_failure(outcome)._asdict())
+
+
+def is_exclusive(alphas: Alphas) -> Any:
+    """Whether any alpha is at most 0, where a hard zero within reach rules a state out."""
+    xp = array_module(alphas)
+    return xp.any(xp.array([xp.any(xp.asarray(a) <= 0) for a in jax.tree.leaves(alphas)], bool))
+
+
+def may_be(flag: Any) -> bool:
+    return is_traced(flag) or bool(flag)
+
+
+def ascending(solver: Solver, alphas: Alphas) -> Solver:
+    """As `mean_field` runs, if alpha is known to make log Z a bound."""
+    leaves = jax.tree.leaves(alphas)
+    is_bound = leaves and all(not is_traced(a) and (np.asarray(a) <= 0).all() for a in leaves)
+    if not (is_bound and isinstance(solver, Converge) and solver.schedule is None):
+        return solver
+    damping = 0.0 if solver.damping is None else solver.damping
+    return with_fields(solver, schedule="sequential", damping=damping, accelerate=False)

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from alphamp.api.arguments import check_model_and_solver, parse_alpha, parse_temperature
 from alphamp.api.failures import raise_on_failure
-from alphamp.api.families import infer_in, is_factorised, warm_start
+from alphamp.api.families import is_factorised, warm_start
 from alphamp.discrete import engine
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.families.kinds import Family
@@ -52,6 +52,9 @@ def infer(
     if init is not None:
         check_init(init, model)
     if not is_factorised(family):
+        # They start from the factorised family, so they import this module.
+        from alphamp.api.richer import infer_in
+
         return infer_in(family, model, alpha, parse_temperature(temperature), solver, init, throw)
     start = None if init is None else warm_start(init)
     return infer_from(start, model, alpha, temperature, solver, throw)

@@ -4,8 +4,6 @@ Each copy tells the others what its own factors say of the variable, and each ge
 same code runs in NumPy and in JAX.
 """
 
-import functools
-import math
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from alphamp.discrete.families.parameters import Parameters, span
+from alphamp.discrete.families.parameters import Parameters, lowest_message, rounding
 from alphamp.discrete.families.splitting import Split, by_group
 from alphamp.discrete.junction.queries import UNARIES, Query, answer
 from alphamp.discrete.outcome import Answer
@@ -31,15 +29,15 @@ class Copies(Problem):
     split: Split = eqx.field(static=True)
     unary: Any
     tables: tuple[Any, ...]
-    floor: Any  # no message that a tree could send is lower
+    floor: Any
+    rounding: Any
 
     @staticmethod
     def of(split: Split, parameters: Parameters) -> "Copies":
-        xp, groups = array_module(parameters), split.plan.structure.groups
-        unary = xp.where(split.plan.possible[: len(parameters.unary)], parameters.unary, DEAD)
-        spans = (g.size * span(table) for g, table in zip(groups, parameters.tables, strict=True))
-        floor = 2 * _NEGLIGIBLE - len(unary) * (span(unary) + math.log(unary.shape[1])) - sum(spans)
-        return Copies(split, unary, parameters.tables, floor)
+        possible = split.plan.possible[: len(parameters.unary)]
+        unary = array_module(parameters).where(possible, parameters.unary, DEAD)
+        floor = lowest_message(split.plan.structure, parameters)
+        return Copies(split, unary, parameters.tables, floor, rounding(parameters))
 
     @property
     def senders(self) -> np.ndarray:
@@ -81,11 +79,12 @@ class Copies(Problem):
     def summary(self, x: Any) -> Any:
         return jnp.exp(self.beliefs(x)[0][self.senders])
 
+    def discrepancy(self, x: Any, updated: Any) -> Any:
+        change, log_q = self.changes(x, updated)
+        return jnp.exp(jnp.minimum(log_q + change, 0)) - jnp.exp(log_q)
+
     def policy(self) -> Policy:
-        dtype = self.unary.dtype
-        widest = functools.reduce(jnp.maximum, map(span, (self.unary, *self.tables)))
-        rounding = 64 * jnp.finfo(dtype).eps * (1 + widest)
-        return Policy(jnp.asarray(0.5, dtype), rounding.astype(dtype), jnp.int32(0))
+        return Policy(jnp.asarray(0.3, self.unary.dtype), self.rounding, jnp.int32(0))
 
     def active(self, x: Any) -> Any:
         return ~is_dead(x)

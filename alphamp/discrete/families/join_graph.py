@@ -11,7 +11,13 @@ from jax import lax
 
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.engine import Solver
-from alphamp.discrete.families.beliefs import FamilyBeliefs, JoinGraphBeliefs, reported_with
+from alphamp.discrete.families.beliefs import (
+    Found,
+    JoinGraphBeliefs,
+    has_parameters_of,
+    reported_with,
+    settings_of,
+)
 from alphamp.discrete.families.copies import Copies, with_zeros
 from alphamp.discrete.families.extrapolation import Stop, iterate
 from alphamp.discrete.families.parameters import result_dtype, span, tempered
@@ -20,10 +26,8 @@ from alphamp.discrete.families.work import Work
 from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES, size_in_words
 from alphamp.discrete.junction.plan import plan_for
 from alphamp.discrete.junction.queries import result_array
-from alphamp.discrete.outcome import Outcome, Verdict
-from alphamp.discrete.potentials import all_of
+from alphamp.discrete.outcome import Verdict
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import with_fields
 from alphamp.numerics.primitives import is_traced
 from alphamp.numerics.sentinels import DEAD_BELOW, is_dead
 from alphamp.solvers.converge import Converge
@@ -34,8 +38,6 @@ _TERMS_A_STEP_ON_HOST = 2000
 _MOST_STEPS_ON_HOST = 500
 # How far past the tables' range a message may lie and still be trusted on other parameters.
 _MARGIN = 10.0
-
-Found = tuple[Outcome, tuple[jax.Array, ...]]  # with the factor marginals
 
 
 def solve(
@@ -69,17 +71,14 @@ def _slot_messages(init: Beliefs, graph: FactorGraph) -> jax.Array:
     """(slots, K), less any verdict of "impossible" if the parameters have changed."""
     if isinstance(init, JoinGraphBeliefs):
         by_slot = list(init.messages)
-    elif not isinstance(init, FamilyBeliefs):
+    else:
         layout = graph.plan.layout
         padded = [layout.rows.oriented(layout.resized(m, graph.width, 0)) for m in init.messages]
         joined = with_zeros(jnp.concatenate([jnp.zeros((0, graph.width)), *padded]))
         by_slot = [joined[rows] for rows in graph.plan.message_rows]
-    else:
-        raise ValueError(f"init comes from {init.method!r}, and cannot start a join graph")
     by_slot = [jnp.zeros((0, graph.width)), *(m.reshape(-1, graph.width) for m in by_slot)]
     messages = jnp.concatenate(by_slot)
-    pairs = zip(*((g.full_unary, *g.tables) for g in (init.graph, graph)), strict=True)
-    unchanged = all_of([jnp.array_equal(old, new, equal_nan=True) for old, new in pairs])
+    unchanged = has_parameters_of(init, graph)
     depth = functools.reduce(
         jnp.maximum, (span(jnp.where(t < jnp.inf, t, 0)) for t in graph.tables), 0
     )
@@ -92,12 +91,8 @@ cached_split = functools.lru_cache(maxsize=16)(split)
 
 def reported_as(size: int, graph: FactorGraph, temperature: Any, found: Found) -> JoinGraphBeliefs:
     outcome, groups = found
-    settings = (
-        with_fields(graph, unary=graph.full_unary),
-        1.0,
-        1.0 if temperature is None else temperature,
-    )
-    return JoinGraphBeliefs(*outcome, *settings, groups, method=f"join graph (size {size})")
+    settings = settings_of(graph, None, temperature)
+    return JoinGraphBeliefs.of(outcome, settings, groups, method=f"join graph (size {size})")
 
 
 @functools.partial(jax.jit, static_argnames=("split", "throw"))

@@ -1,5 +1,7 @@
 """A graph's parameters as the families use them, in NumPy if they are concrete."""
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,11 +9,13 @@ import jax
 import numpy as np
 
 from alphamp.graph.factor_graph import FactorGraph
+from alphamp.graph.structure import Structure
 from alphamp.graph.validation import is_valid
 from alphamp.numerics.primitives import array_module, is_traced
 from alphamp.numerics.sentinels import DEAD, DEAD_BELOW
 
 _ENTRIES_AT_ONCE = 2**22
+_MARGIN = 50.0
 
 
 class Parameters(NamedTuple):
@@ -48,6 +52,20 @@ def span(values: Any) -> Any:
     values = jax.lax.stop_gradient(values) if is_traced(values) else values
     top = xp.max(values, initial=DEAD)
     return top - xp.min(xp.where(values < DEAD_BELOW, top, values), initial=top)
+
+
+def lowest_message(structure: Structure, parameters: Parameters) -> Any:
+    """Where finite messages stop: below any that a tree with these potentials could send."""
+    pairs = zip(structure.groups, parameters.tables, strict=True)
+    own = len(parameters.unary) * (span(parameters.unary) + math.log(structure.width))
+    return -2 * (_MARGIN + own + sum(group.size * span(table) for group, table in pairs))
+
+
+def rounding(parameters: Parameters) -> Any:
+    """The largest change of a message that rounding alone might cause."""
+    xp, arrays = array_module(parameters), (parameters.unary, *parameters.tables)
+    widest = functools.reduce(xp.maximum, map(span, arrays))
+    return 64 * xp.finfo(parameters.unary.dtype).eps * (1 + widest)
 
 
 def slot_information(marginals: np.ndarray) -> np.ndarray:
