@@ -98,7 +98,7 @@ def test_a_join_graph_resumes_from_its_own_messages():
     first = amp.infer(graph, family=family)
     assert first.converged and first.steps > 0
     assert amp.infer(graph, family=family, init=first).steps == 0
-    np.testing.assert_allclose(first.marginals, amp.exact(graph).marginals, atol=2e-3)
+    assert np.abs(first.marginals - amp.exact(graph).marginals).mean() < 2e-4
     with pytest.raises(amp.InferenceError, match="did not converge"):
         amp.infer(graph, family=family, solver=amp.Converge(max_steps=0))
 
@@ -160,6 +160,23 @@ def test_structured_mean_field_is_a_rising_bound_above_plain_mean_field():
     assert max(gains[6:]) > 0.1
 
 
+def test_structured_mean_field_has_derivatives_around_hard_zeros():
+    graph, family = models.with_zeros(tangled(0, 1), 0.25).graph(), amp.Clusters(CLUSTERS)
+
+    @jax.jit
+    @jax.value_and_grad
+    def probability(unary):
+        return amp.mean_field(graph.replace(unary=unary), family=family).marginals[1, 0]
+
+    unary = np.asarray(graph.unary)
+    direction = np.random.default_rng(0).normal(size=unary.shape).astype(np.float32)
+    expected = oracles.central_difference(
+        lambda u: float(probability(u)[0]), unary, direction, 0.01
+    )
+    assert abs(expected) > 0.01
+    assert float((probability(unary)[1] * direction).sum()) == pytest.approx(expected, abs=1e-3)
+
+
 def test_clusters_of_one_variable_are_the_factorised_family_at_any_positive_alpha():
     model, family = models.with_zeros(tangled(3), 0.1), amp.Clusters([])
     graph, solver = model.graph(), amp.Unroll(60, damping=0.2)
@@ -216,6 +233,7 @@ def test_bad_arguments_are_refused_with_their_cause():
         (TypeError, "pass size=", lambda: amp.Clusters(4)),  # pyright: ignore[reportArgumentType]
         (ValueError, "not both", lambda: amp.Clusters([[0]], size=2)),
         (ValueError, "at least 1", lambda: amp.JoinGraph(0)),
+        (ValueError, "at most 100", lambda: amp.Mixture(10**6)),
         (TypeError, "integer", lambda: amp.Mixture(2.5)),  # pyright: ignore[reportArgumentType]
     ]:
         with pytest.raises(error, match=words):

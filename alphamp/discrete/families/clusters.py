@@ -86,7 +86,7 @@ class Sweeps(Problem):
         # Above alpha = 0 a hard zero only takes its weight away.
         loses = has_zero & ~dead
         lost = jnp.where(loses, mass, 0) / jnp.where(loses, alpha, 1)
-        weights = materialise(jnp.where(dead, 0, weights - mass))
+        weights = materialise(jnp.where(dead, -math.log(len(weights)), weights - mass))
         return jnp.where(dead, DEAD, power_mean(values, weights, alpha, 0)[0] + lost)
 
     def sweep(self, x: jax.Array, before: jax.Array | None = None) -> jax.Array:

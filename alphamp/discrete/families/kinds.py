@@ -1,5 +1,6 @@
 """The values of `infer`'s `family` argument."""
 
+import numbers
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,11 +10,14 @@ import numpy as np
 
 from alphamp.solvers.settings import step_count
 
+# The work of choosing among the candidates grows as the cube of this.
+_MOST_COMPONENTS = 100
+
 
 def _at_least_one(name: str, value: Any) -> int:
-    if isinstance(value, int) and value < 1:
+    if isinstance(value, numbers.Integral) and int(value) < 1:
         raise ValueError(f"{name} must be at least 1, not {value}")
-    return step_count(name, value) or _at_least_one(name, 0)
+    return step_count(name, value)
 
 
 class JoinGraph(eqx.Module):
@@ -70,7 +74,7 @@ class Mixture(eqx.Module):
     """A weighted mixture of factorised solutions, found from different starts.
 
     Args:
-        components: the most solutions to keep.
+        components: the most solutions to keep, up to 100.
         key: for the random starts. The default is a fixed one.
     """
 
@@ -81,6 +85,8 @@ class Mixture(eqx.Module):
         if not isinstance(key, jax.Array | None):
             raise TypeError(f"key must come from jax.random.key, not be {key!r}")
         self.components, self.key = _at_least_one("components", components), key
+        if self.components > _MOST_COMPONENTS:
+            raise ValueError(f"components must be at most {_MOST_COMPONENTS}, not {components}")
 
 
 Family = JoinGraph | Clusters | Mixture

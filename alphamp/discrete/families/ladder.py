@@ -36,7 +36,9 @@ _LEAST_SLOWNESS = 0.6  # measured time over expected time
 # The mean and the largest change of a marginal that a still larger graph is not worth.
 _MEAN_CHANGE, _LARGEST_CHANGE = 2e-4, 3e-3
 # Loops hardly matter if each variable shares less than this with its factors, in nats.
-_WEAK_INFORMATION = 0.02
+_WEAK_INFORMATION = 0.05
+# A join graph that cuts more of the loops than this, as in a dense graph, is worth only moments.
+_MOST_LOOPS_CUT, _MOMENT = 0.75, 3.0
 
 
 class Budget(NamedTuple):
@@ -75,13 +77,13 @@ def climb(graph: FactorGraph, whole: Plan, budget: Budget, best: Beliefs | None)
     # The first is a quick look if there is no answer yet, and else closes the shortest loops.
     size = max(_FIRST_SIZE, math.ceil(2 * bits)) + (0 if best is None else stride)
     least = 2 if best is None else math.ceil(3 * bits)
-    passes, slowness = _FEWEST_PASSES if best is None else _USUAL_PASSES, 1.0
+    passes, slowness = _CLOSING_PASSES if best is None else _USUAL_PASSES, 1.0
     strengths = couplings(graph) if best is None else _information(best)
     has_settled = best is not None and _is_weak(best, strengths)
     while not fits_exactly(whole, budget, slowness / _PLANNED_SHARE):
         sizes = range(0 if has_settled else size, least - 1, -1)
         chosen = _affordable(whole, sizes, strengths, budget, passes * slowness)
-        if chosen is None:
+        if chosen is None or (best is not None and _is_futile(whole, chosen[1], passes)):
             return best
         (size, parts), began = chosen, time.monotonic()
         new = _solved(graph, size, parts, budget)
@@ -120,6 +122,13 @@ def _affordable(
                 return size, parts
             terms_a_state = work.terms / 2**size
     return None
+
+
+def _is_futile(whole: Plan, parts: Split, passes: int) -> bool:
+    is_free = whole.counts > 1
+    links = sum(np.maximum(is_free[g.scopes].sum(1) - 1, 0).sum() for g in whole.structure.groups)
+    loops, cuts = links - is_free.sum() + 1, len(parts.originals) - len(is_free)
+    return 0 < _MOST_LOOPS_CUT * loops < cuts and passes * Work.of(parts.plan).seconds() > _MOMENT
 
 
 def _solved(graph: FactorGraph, size: int, parts: Split, budget: Budget) -> Beliefs:
