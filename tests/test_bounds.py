@@ -42,11 +42,11 @@ def test_bounds_hold_wherever_the_solver_stops(seed, steps):
 def test_bounds_under_jit_with_traced_zeros():
     bounds = jax.jit(lambda g: amp.log_z_bounds(g, max_bytes=0, throw=False))
     for seed in range(12):
-        model = varied(seed)
+        model = models.with_zeros(models.grid(scale=4 ** (seed % 4), seed=seed), seed % 3 / 4, seed)
         lower, upper = bounds(model.graph())
         assert -np.inf < lower <= enumerate_exactly(model).log_z <= upper < np.inf
     graph = model.graph()
-    empty = graph.replace(factors={"of2": np.full(graph.factors["of2"].log_table.shape, -np.inf)})
+    empty = graph.replace(factors={"pair": np.full((12, 2, 2), -np.inf)})
     assert bounds(empty) == (-np.inf, -np.inf)
     for max_bytes in (0, 2**20):
         with pytest.raises(amp.InferenceError, match="impossible evidence"):
@@ -55,8 +55,8 @@ def test_bounds_under_jit_with_traced_zeros():
 
 def test_the_gradients_of_the_bounds_are_marginals():
     graph = models.grid().graph()
-    slopes = jax.jacrev(lambda u: amp.log_z_bounds(graph.replace(unary=u), max_bytes=0))
-    lower, upper = slopes(graph.unary)
+    _, pull_back = jax.vjp(lambda g: tuple(amp.log_z_bounds(g, max_bytes=0)), graph)
+    lower, upper = (pull_back(tuple(row))[0].unary for row in np.eye(2, dtype=np.float32))
     np.testing.assert_allclose(lower, amp.mean_field(graph).marginals, atol=1e-5)
     np.testing.assert_allclose(upper, amp.tree_reweighted(graph).marginals, atol=1e-5)
 

@@ -98,3 +98,9 @@ def test_a_cycle_as_long_as_a_round_is_not_taken_for_convergence():
     graph = amp.FactorGraph(np.array([[0, 0.0], [0, 0], [0, 30]]), factors={"pair": differ})
     undamped = amp.Converge(max_steps=300, schedule="parallel", damping=0.0, accelerate=False)
     assert not amp.infer(graph, solver=undamped, throw=False).converged
+
+
+@pytest.mark.parametrize("name", ["Grids_11", "Grids_15", "Promedus_13"])
+def test_competition_models_that_defeat_plain_iteration_converge(data, name):
+    path = data / "uai" / f"{name}.uai"
+    assert amp.infer(amp.read(path, f"{path}.evid")).steps < 3000

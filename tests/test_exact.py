@@ -1,6 +1,7 @@
 """The junction tree against enumeration, in NumPy and in JAX."""
 
 import itertools
+import json
 import pickle
 
 import jax
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from scipy.special import entr, softmax
 
 import alphamp as amp
+from benchmarks.exact import references, true_marginals
 from tests import models
 from tests.oracles import (
     Model,
@@ -315,3 +317,25 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_competition_models_give_the_reference_answers(data):
+    affordable = [row for row in references(data) if float(row["log10_exact_ops"]) <= 7.7]
+    assert len(affordable) > 15
+    for row in affordable:
+        path = data / "uai" / f"{row['name']}.uai"
+        graph = amp.read(path, f"{path}.evid")
+        beliefs, best = amp.exact(graph), amp.most_probable(graph)
+        np.testing.assert_allclose(beliefs.marginals, true_marginals(path, graph), atol=2e-4)
+        expected = [float(row["log_z"]), float(row["map_log_potential"])]
+        np.testing.assert_allclose([beliefs.log_z, best.log_potential], expected, 1e-6, 1e-5)
+
+
+def test_public_networks_give_the_reference_priors(data):
+    paths = sorted((data / "bif").glob("*.prior.json"))
+    assert paths
+    for path in paths:
+        beliefs = amp.exact(amp.read(path.with_name(path.name.replace("prior.json", "bif.gz"))))
+        found = beliefs.to_dict()
+        for name, prior in json.loads(path.read_text()).items():
+            assert found[name] == pytest.approx(prior, abs=2e-6)

@@ -140,9 +140,8 @@ def test_implicit_equals_long_unrolled(temperature):
 def test_the_hessian_of_log_z_on_a_tree_is_the_covariance(share, solver, outer, jitted):
     model = models.with_zeros(models.pairwise([[0, 1], [1, 2], [1, 3]], 3, scale=1), share)
     graph = model.graph()
-    slope = jax.grad(lambda u, a: amp.infer(graph.replace(unary=u), a, solver=solver).log_z)
-    # Under jit alpha is traced, which keeps `Converge` iterating.
-    hessian = (jax.jit(outer(slope)) if jitted else outer(slope))(graph.unary, 1.0)
+    slope = jax.grad(lambda u: amp.infer(graph.replace(unary=u), solver=solver).log_z)
+    hessian = (jax.jit(outer(slope)) if jitted else outer(slope))(graph.unary)
     indicators = np.eye(3)[np.indices(model.states).reshape(4, -1).T].reshape(-1, 12)
     covariance = np.cov(indicators.T, aweights=softmax(joint_scores(model)).ravel(), bias=True)
     np.testing.assert_allclose(hessian.reshape(12, 12), covariance, atol=2e-5)
@@ -154,6 +153,16 @@ def test_second_derivative_of_a_marginal_on_a_loop(float64):
     found = jax.grad(jax.grad(lambda alpha: amp.infer(graph, alpha).marginals[0, 0]))(0.8)
     low, mid, high = (fixed_point(model, 0.8 + h).marginals[0, 0] for h in (-1e-3, 0, 1e-3))
     np.testing.assert_allclose(found, (low - 2 * mid + high) / 1e-6, atol=1e-6)
+
+
+def test_second_derivative_through_unrolled_steps_in_float32():
+    model = models.pairwise(TRIANGLE, scale=1.5)
+    graph, solver = model.graph(), amp.Unroll(4)
+    slope = jax.grad(lambda t: amp.infer(graph, temperature=t, solver=solver).marginals[0, 0])
+    low, mid, high = (
+        pass_messages(model, 1, 4, temperature=0.8 + h).marginals[0, 0] for h in (-1e-3, 0, 1e-3)
+    )
+    np.testing.assert_allclose(jax.grad(slope)(0.8), (low - 2 * mid + high) / 1e-6, atol=1e-4)
 
 
 def test_the_gradient_of_log_z_needs_no_backward_solve():

@@ -40,7 +40,7 @@ def test_a_sweep_over_a_stack():
 
 
 def test_a_failure_names_its_alpha():
-    graph = models.with_zeros(models.grid((2, 2)), 0.5).graph()
+    graph = models.grid((2, 2)).with_table("pair", np.where(np.eye(2), -np.inf, 0)).graph()
     with pytest.raises(amp.InferenceError, match="member 1: no state is left"):
         amp.sweep(graph, [1.0, 0.0])
     assert amp.sweep(graph, [1.0, 0.0], throw=False).converged.tolist() == [True, False]

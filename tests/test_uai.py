@@ -167,9 +167,9 @@ def test_a_model_with_an_empty_clause_is_impossible(data):
 
 def test_competition_models_give_the_reference_bethe_estimate(data):
     with (data / "uai" / "reference.tsv").open() as table:
-        rows = [row for row in csv.DictReader(table, delimiter="\t") if row["bethe_log_z"] != "NA"]
-    assert rows
-    for row in rows:
+        rows = {row["name"]: row for row in csv.DictReader(table, delimiter="\t")}
+    # Each is a compilation; the benchmark runs them all.
+    for row in map(rows.get, ["Alchemy_11", "DBN_14", "ObjectDetection_12", "Pedigree_11"]):
         path = data / "uai" / f"{row['name']}.uai"
         log_z = amp.infer(amp.read(path, f"{path}.evid")).log_z
         np.testing.assert_allclose(log_z, float(row["bethe_log_z"]), 1e-5, 2e-3, err_msg=path.name)

@@ -19,7 +19,7 @@ from alphamp.numerics.elementary import exp, larger
 from alphamp.numerics.means import logsumexp, power_mean
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.sentinels import DEAD, LOWEST, is_dead
-from alphamp.solvers.problem import Policy, Problem, largest_magnitude
+from alphamp.solvers.problem import SLACK, Policy, Problem, largest_magnitude
 
 Messages = tuple[jax.Array, ...]
 
@@ -59,7 +59,9 @@ class Form(Problem):
         damping = jnp.where(least >= 0.5, 0, 0.5).astype(dtype)
         colours = 1 if potentials.colouring is None else potentials.colouring.colours
         reach = (2 / jnp.maximum(1, jnp.maximum(-least, most))).astype(dtype)
-        return Policy(damping, potentials.rounding, steps, colours, reach)
+        # Around hard zeros the last digits of agreement can take thousands of sweeps.
+        slack = jnp.where(potentials.has_reachable_zero, SLACK, SLACK / 10).astype(dtype)
+        return Policy(damping, potentials.rounding, steps, colours, reach, slack)
 
     def colours(self) -> Any:
         colouring = self.potentials.colouring

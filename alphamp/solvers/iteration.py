@@ -12,10 +12,7 @@ from alphamp.numerics.primitives import materialise
 from alphamp.solvers.acceleration import Trail, sketch
 from alphamp.solvers.ladder import Rung
 from alphamp.solvers.loops import repeat_while
-from alphamp.solvers.problem import Problem, State, damp, largest_magnitude
-
-# Where a still summary ends a solve, discrepancies may be this many times the tolerance.
-_SLACK = 50
+from alphamp.solvers.problem import SLACK, Problem, State, damp, largest_magnitude
 
 Pair = tuple[State, State]  # a state and its anchor
 
@@ -88,7 +85,8 @@ def iterate(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits
         difference = jax.tree.map(jnp.subtract, summary, old.summary)
         change = jnp.inf
         if problem.may_drift:
-            gaps = jax.tree.map(lambda gap: gap / _SLACK, problem.discrepancy(*pair))
+            slack = jnp.where(strength > 0, policy.anchored_slack, SLACK)
+            gaps = jax.tree.map(lambda gap: gap / slack, problem.discrepancy(*pair))
             change = largest_magnitude((difference, gaps))
         change = jnp.where(is_open_ended & going, change, jnp.inf)
         motion = jnp.minimum(residual, change)

@@ -13,6 +13,9 @@ from alphamp.numerics.primitives import materialise
 
 State = Any  # a pytree of float arrays
 
+# Where a still summary ends a solve, discrepancies may be this many times the tolerance.
+SLACK = 50.0
+
 
 class Policy(NamedTuple):
     """What a problem knows about its own iteration."""
@@ -23,6 +26,7 @@ class Policy(NamedTuple):
     finishes_within: jax.Array
     colours: Any = 1  # how many `Problem.colours` has
     reach: Any = 2.0  # the most that acceleration may change an entry at once
+    anchored_slack: Any = SLACK  # a double loop can crawl, so stillness says less there
 
     def threshold(self, tol: ArrayLike) -> jax.Array:
         """The residual that proves convergence. One large parameter must not loosen it for all."""
