@@ -1,6 +1,6 @@
 """`auto` with its default budget on the competition models, beside libDAI's belief propagation."""
 
-import resource
+import re
 import time
 from pathlib import Path
 
@@ -14,7 +14,7 @@ UNCHECKED = "relational_4"  # nobody has confirmed its published marginals
 
 
 def hellinger_error(graph, marginals, truth: np.ndarray) -> float:
-    """The mean over the variables that the evidence does not name."""
+    """The mean over the variables whose unary allows several states."""
     gaps = np.sqrt(np.asarray(marginals, np.float64)) - np.sqrt(truth)
     return float(np.sqrt((gaps**2).sum(axis=1) / 2)[free_variables(graph)].mean())
 
@@ -22,6 +22,12 @@ def hellinger_error(graph, marginals, truth: np.ndarray) -> float:
 def free_variables(graph) -> np.ndarray:
     real = np.arange(graph.width) < graph.states[:, None]
     return (np.isfinite(graph.full_unary) & real).sum(axis=1) > 1
+
+
+def _peak_bytes() -> int:
+    """From Linux. `getrusage` would count the peak of the parent process too."""
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return 1024 * int(kibibytes)
 
 
 def _measure(path: Path) -> dict:
@@ -33,7 +39,7 @@ def _measure(path: Path) -> dict:
         "method": beliefs.method,
         "converged": bool(beliefs.converged),
         "seconds": time.perf_counter() - began,
-        "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        "peak_bytes": _peak_bytes(),
         "hellinger": hellinger_error(graph, marginals, true_marginals(path, graph)),
         "log_z": float(beliefs.log_z),
     }

@@ -161,7 +161,9 @@ def test_structured_mean_field_is_a_rising_bound_above_plain_mean_field():
 
 
 def test_structured_mean_field_has_derivatives_around_hard_zeros():
-    graph, family = models.with_zeros(tangled(0, 1), 0.25).graph(), amp.Clusters(CLUSTERS)
+    model = models.grid((2, 2), 3)
+    model.groups["pair"][1][:, 2, :] = -np.inf
+    graph, family = model.graph(), amp.Clusters([[0, 1], [2, 3]])
 
     @jax.jit
     @jax.value_and_grad

@@ -62,10 +62,14 @@ def solve_mixture(
 
 @functools.partial(jax.jit, static_argnames="count")
 def _targets(graph: FactorGraph, count: int, key: jax.Array) -> jax.Array:
-    """Assignments to start near: none, then each state everywhere, then random ones."""
+    """Assignments to start near, with -1 for no preference: none, uniform ones, random ones."""
     states = np.arange(-1, min(count, graph.width)).reshape(-1, *[1] * len(graph.shape))
     drawn = jax.random.randint(key, (count, *graph.shape), 0, graph.states, jnp.int32)
-    return jnp.concatenate([jnp.minimum(states, graph.states - 1), drawn], dtype=jnp.int32)
+    # From one variable, order spreads without the domain walls that a random start freezes in.
+    scopes = (group.scopes.ravel() for group in graph.structure.groups if group.arity > 1)
+    hub = np.bincount(np.concatenate([[0], *scopes])).argmax()
+    seed = np.where(np.arange(graph.states.size) == hub, 0, -1).reshape(1, *graph.shape)
+    return jnp.concatenate([jnp.minimum(states, graph.states - 1), seed, drawn], dtype=jnp.int32)
 
 
 @functools.partial(jax.jit, static_argnames=("explores", "count", "throw"))
