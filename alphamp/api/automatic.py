@@ -34,6 +34,7 @@ _LONGEST_SEARCH, _SEARCH_SHARE = 4.0, 0.2
 _COMPILING_SECONDS = 3.0
 # A compiled join graph cannot watch the clock, so it is sized for this many steps.
 _COMPILED_STEPS = 400
+_MOST_COLOURS = 32
 
 
 def auto(
@@ -121,7 +122,10 @@ def _steps_within(seconds: float, a_step: float) -> int:
 
 
 def _propagate(graph: FactorGraph, steps: int) -> Beliefs:
-    return with_fields(infer(graph, solver=Converge(TOLERANCE, steps), throw=False), method="bp")
+    # A sweep costs a step for each colour, which only an ample budget or few colours can absorb.
+    may_sweep = graph.colours.max() < (_MOST_COLOURS if steps == DEFAULT_MAX_STEPS else 2)
+    solver = Converge(TOLERANCE, steps, schedule=None if may_sweep else "parallel")
+    return with_fields(infer(graph, solver=solver, throw=False), method="bp")
 
 
 def _by_estimates(graph: FactorGraph, seconds: float, max_bytes: float) -> Beliefs:

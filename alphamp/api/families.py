@@ -51,8 +51,8 @@ def may_be(flag: Any) -> bool:
     return is_traced(flag) or bool(flag)
 
 
-def ascending(solver: Solver, alphas: Alphas) -> Solver:
-    """As `mean_field` runs, if alpha is known to make log Z a bound."""
+def ascending(solver: Solver, alphas: Any) -> Solver:
+    """Coordinate ascent, if alpha is known to make log Z a bound and the schedule is open."""
     leaves = jax.tree.leaves(alphas)
     is_bound = leaves and all(not is_traced(a) and (np.asarray(a) <= 0).all() for a in leaves)
     if not (is_bound and isinstance(solver, Converge) and solver.schedule is None):

@@ -9,18 +9,17 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from alphamp.api.arguments import check_graph, check_model_and_solver
-from alphamp.api.families import warm_start
+from alphamp.api.families import ascending, warm_start
 from alphamp.api.inference import DEFAULT_SOLVER, check_init, infer, infer_from
 from alphamp.api.maximising import most_probable
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.engine import Solver
 from alphamp.discrete.warm_start import WarmStart, start_at
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import DiscreteModel, with_fields
+from alphamp.graph.model import DiscreteModel
 from alphamp.graph.spanning import even_weights, heavy_forest
 from alphamp.graph.validation import has_hard_zeros
 from alphamp.numerics.primitives import constant, for_all_members, is_traced
-from alphamp.solvers.converge import Converge
 from alphamp.solvers.settings import step_count
 from alphamp.solvers.status import Status
 
@@ -52,15 +51,12 @@ def mean_field(
         options = {"temperature": temperature, "solver": solver, "init": init, "throw": throw}
         return infer(model, 0.0, family=family, **options)
     check_model_and_solver("mean_field", model, solver)
-    if isinstance(solver, Converge) and solver.schedule is None:
-        damping = 0.0 if solver.damping is None else solver.damping
-        solver = with_fields(solver, schedule="sequential", damping=damping, accelerate=False)
     if init is not None:
         check_init(init, model)
     start = None if init is None else warm_start(init)
     if isinstance(model, FactorGraph):
         start = _feasible(model, start)
-    return infer_from(start, model, 0.0, temperature, solver, throw)
+    return infer_from(start, model, 0.0, temperature, ascending(solver, np.zeros(())), throw)
 
 
 def _feasible(graph: FactorGraph, given: WarmStart | None) -> WarmStart | None:

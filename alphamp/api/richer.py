@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from alphamp.api.arguments import parse_alpha
 from alphamp.api.families import ascending, checked, is_exclusive, may_be
@@ -30,7 +29,7 @@ from alphamp.factors.arrays import FrozenIndices
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel
 from alphamp.graph.validation import has_hard_zeros
-from alphamp.numerics.primitives import is_traced
+from alphamp.numerics.primitives import constant, is_traced
 from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.status import Status
@@ -67,11 +66,6 @@ def _join_graph(family: JoinGraph, graph: FactorGraph, alphas: Alphas, *options:
     return join_graph.solve(graph, family.size, *options)
 
 
-def _frozen(tree: Any) -> Any:
-    """Without a gradient; what is concrete stays so."""
-    return jax.tree.map(lambda x: lax.stop_gradient(x) if is_traced(x) else x, tree)
-
-
 def _clusters(
     family: Clusters,
     graph: FactorGraph,
@@ -105,7 +99,7 @@ def _clusters(
     if needs_start and may_be(excludes := is_exclusive(alphas)):
         model, heat, first = graph, 1.0 if temperature is None else temperature, solver
         if isinstance(solver, Converge):
-            model, heat, first = _frozen((model, heat, solver))
+            model, heat, first = constant((model, heat, solver))
         plain = mean_field(model, temperature=heat, solver=first, init=init, throw=False)
         is_usable = excludes & (plain.status <= Status.NOT_CONVERGED)
         start = jnp.where(is_usable, plain.log_marginals, start)

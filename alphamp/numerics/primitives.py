@@ -96,4 +96,4 @@ def on_device(tree: Any) -> Any:
 
 def constant(tree: Any) -> Any:
     """`stop_gradient` that leaves concrete values as they are."""
-    return lax.stop_gradient(tree) if is_traced(tree) else tree
+    return jax.tree.map(lambda x: lax.stop_gradient(x) if is_traced(x) else x, tree)

@@ -20,6 +20,8 @@ _BYTES_AN_ENTRY = 8
 MOST_BYTES_COMPILED = 2**32
 # A compiled program is likely to run often, which pays for a longer search.
 _RUNS_COMPILED = 3000
+# Up to this many leaves times the width, even a refusal gives the size exactly.
+_QUICKLY_COUNTED = 200_000
 
 
 class Family(NamedTuple):
@@ -47,7 +49,8 @@ class Plan:
         operations = round(2 ** (fraction + 20)) << int(whole) >> 20
         # Cliques are never stored, but the messages between them are.
         needed = _BYTES_AN_ENTRY * operations // int(self.counts.max())
-        if needed <= self.max_bytes and self.order.variables:
+        is_quickly_counted = self.order.width * sum(map(len, self._scopes)) < _QUICKLY_COUNTED
+        if (needed <= self.max_bytes or is_quickly_counted) and self.order.variables:
             program = self.program((0,))
             made = [program.size(program.scopes[step.result]) for step in program.upward]
             leaves = sum(map(program.size, self.leaves))
