@@ -138,3 +138,27 @@ def test_the_two_variable_example_across_alpha():
     assert seeking.marginals[:, 1].tolist() == [1, 1] and np.exp(seeking.log_z) == pytest.approx(
         0.75
     )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_huge_penalty_serves_as_a_hard_zero(seed):
+    hard = models.with_zeros(models.grid(scale=1, seed=seed), 0.3, seed)
+    soft = hard.with_table("pair", np.maximum(hard.groups["pair"][1], -1e9)).graph()
+    for method in (amp.mean_field, amp.tree_reweighted):
+        found, expected = method(soft), method(hard.graph())
+        np.testing.assert_allclose(found.marginals, expected.marginals, atol=2e-3)
+        np.testing.assert_allclose(found.log_z, expected.log_z, atol=5e-3)
+    bounds = [amp.log_z_bounds(graph, max_bytes=0) for graph in (soft, hard.graph())]
+    np.testing.assert_allclose(*bounds, atol=5e-3)
+
+
+def test_only_a_proof_that_z_is_zero_counts_as_impossible_evidence():
+    def odd_cycle(penalty):
+        differ = amp.Table([[0, 1], [1, 2], [0, 2]], np.where(np.eye(2), penalty, 0))
+        return amp.FactorGraph(states=[2] * 3, factors={"differ": differ})
+
+    with pytest.raises(amp.InferenceError, match="impossible evidence"):
+        amp.mean_field(odd_cycle(-np.inf))
+    assert amp.log_z_bounds(odd_cycle(-np.inf), max_bytes=0, throw=False) == (-np.inf, -np.inf)
+    lower, upper = amp.log_z_bounds(odd_cycle(-1e7), max_bytes=0)
+    assert -np.inf < lower <= np.log(6) - 1e7 <= upper

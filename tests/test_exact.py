@@ -219,6 +219,19 @@ def test_samples_follow_the_joint_distribution_and_ignore_jit():
     assert amp.sample(graph, key, 0).shape == (0, 7)
 
 
+def test_the_best_log_potential_has_the_assignment_as_its_gradient():
+    graph = models.grid((2, 2)).graph()
+    slope = jax.grad(lambda g: amp.most_probable(g).log_potential)(graph)
+    np.testing.assert_array_equal(slope.unary, np.eye(2)[amp.most_probable(graph).assignment])
+
+
+def test_a_gradient_takes_a_few_times_the_memory_of_a_solve():
+    graph = models.pairwise([[0, 1], [1, 2], [0, 2]], 128, shared=True).graph()
+    compiled = jax.jit(jax.grad(lambda g: amp.exact(g).log_z)).lower(graph).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 6 * amp.exact_cost(graph).bytes
+    np.testing.assert_allclose(compiled(graph).unary, amp.exact(graph).marginals, atol=1e-6)
+
+
 def test_the_small_cases():
     triangle = pair_graph([[0, 1], [1, 2], [0, 2]], 3, np.log([[2, 1], [1, 3]]))
     assert np.exp(amp.exact(triangle).log_z) == pytest.approx(50)

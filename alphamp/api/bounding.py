@@ -16,14 +16,16 @@ from alphamp.api.named import alphas_of, mean_field, tree_reweighted, tree_weigh
 from alphamp.discrete import certificates
 from alphamp.discrete.engine import Solver
 from alphamp.discrete.junction.cost import TooWideError
-from alphamp.discrete.junction.queries import is_usable
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import with_fields
+from alphamp.graph.peaks import hardened, peaked
 from alphamp.numerics.primitives import array_module, constant, is_traced, on_device
 from alphamp.solvers.converge import Converge
+from alphamp.solvers.status import Status
 
 # The upper bound reads the messages to unlikely states too, which settle long after the marginals.
 _QUIET_STEPS = 1000
+_NEGLIGIBLE = 100
 
 
 class Bounds(NamedTuple):
@@ -65,33 +67,28 @@ def _around_exact(graph: FactorGraph, max_bytes: float) -> Bounds:
     log_z, size = xp.asarray(beliefs.log_z), 0
     # A forest's passes and traced tiles round at every step; the host's tree only at the end.
     if beliefs.messages or is_traced(graph):
-        size = _size_of_parameters(graph)
+        # Under the distribution, the entries lie no further below their peaks than this in all.
+        size = 2 * peaked(graph)[2] + float(np.log(graph.states).sum())
     size += xp.where(xp.isfinite(log_z), 1 + xp.abs(log_z), 0)
     allowance = constant(certificates.ROUNDING * np.finfo(log_z.dtype).eps * size)
     return on_device(Bounds(log_z - allowance, log_z + allowance))
-
-
-@jax.jit
-def _size_of_parameters(graph: FactorGraph) -> jax.Array:
-    def size(tables: jax.Array, arity: int, count: int) -> jax.Array:
-        finite = jnp.where(is_usable(tables), jnp.abs(tables), 0)
-        largest = 1 + finite.max(range(tables.ndim - arity, tables.ndim), initial=0)
-        return largest.sum() * (count if tables.ndim == arity else 1)
-
-    groups = zip(graph.tables, graph.structure.groups, strict=True)
-    return size(graph.full_unary, 1, 1) + sum(size(t, g.arity, g.size) for t, g in groups)
 
 
 def _variational(graph: FactorGraph, weights: Mapping[str, ArrayLike], solver: Solver) -> Bounds:
     below = mean_field(graph, solver=solver, throw=False)
     if isinstance(solver, Converge):
         solver = with_fields(solver, quiet_steps=_QUIET_STEPS)
-    above = tree_reweighted(graph, weights=weights, solver=solver, throw=False)
+    # At alpha > 1, messages around a huge penalty have no digits to spare.
+    hard, masked_mass = hardened(graph)
+    above = tree_reweighted(hard, weights=weights, solver=solver, throw=False)
     alphas = tuple(alphas_of(weights)[name] for name in graph.group_names)
-    compiled = graph.compiled()
-    upper = _outward(certificates.upper_bound, 1, above.log_z, compiled, alphas, above.messages)
-    lower = _outward(certificates.lower_bound, -1, below.log_z, compiled, below.messages)
-    xp = array_module((lower, upper))
+    upper = _outward(
+        certificates.upper_bound, 1, above.log_z, hard.compiled(), alphas, above.messages
+    )
+    lower = _outward(certificates.lower_bound, -1, below.log_z, graph.compiled(), below.messages)
+    xp = array_module((lower, upper, masked_mass))
+    upper = xp.where(masked_mass > upper - _NEGLIGIBLE, xp.maximum(upper, masked_mass) + 1, upper)
+    upper = xp.where(below.status == Status.IMPOSSIBLE_EVIDENCE, -np.inf, upper)
     return on_device(Bounds(xp.where(xp.isfinite(upper), lower, upper), upper))
 
 

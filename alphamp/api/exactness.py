@@ -12,7 +12,7 @@ from alphamp.api.inference import DEFAULT_SOLVER, solve
 from alphamp.discrete.junction.beliefs import ExactBeliefs
 from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES, Cost
 from alphamp.discrete.junction.plan import plan_for
-from alphamp.discrete.junction.queries import UNARIES, Query, ask, result_array
+from alphamp.discrete.junction.queries import UNARIES, Query, ask, checked_plan, result_array
 from alphamp.discrete.outcome import Answer, Outcome, Verdict, reported
 from alphamp.discrete.trees import chains
 from alphamp.graph.factor_graph import FactorGraph
@@ -93,6 +93,7 @@ def sample(
         states = chains.sample(graph, key, drawn)
         total = total_of(graph, states[0])
     else:
+        checked_plan(graph, max_bytes, is_traced((graph, key)), repeated=False)
         uniforms = jax.random.uniform(key, (graph.states.size, drawn), graph.full_unary.dtype)
         total, (states,) = ask(graph, Query(), max_bytes, uniforms)
         states = states.T.reshape(drawn, *graph.shape)

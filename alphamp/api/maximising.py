@@ -115,7 +115,7 @@ def _best(graph: FactorGraph, max_bytes: float) -> tuple[Any, Any]:
         return assignment, total_of(graph, assignment)
     total, (states,) = ask(graph, Query(maximising=True), max_bytes)
     assignment = states.reshape(graph.shape)
-    return assignment, total_of(graph, assignment) if is_traced(total) else total
+    return assignment, total_of(graph, assignment) if is_traced(graph) else total
 
 
 def _suits_scan(graph: FactorGraph) -> bool:

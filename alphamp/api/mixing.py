@@ -24,7 +24,7 @@ from alphamp.discrete.outcome import Outcome
 from alphamp.discrete.potentials import Alphas
 from alphamp.discrete.warm_start import WarmStart, start_at
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.validation import has_hard_zeros
+from alphamp.graph.peaks import has_masks
 from alphamp.numerics.primitives import for_all_members
 from alphamp.numerics.sentinels import is_dead
 
@@ -48,7 +48,7 @@ def solve_mixture(
         given, targets = warm_start(init.components), init.components.marginals.argmax(axis=-1)
     else:
         given, targets = None if init is None else warm_start(init), _targets(graph, count, key)
-    has_zeros, excludes = has_hard_zeros(graph), is_exclusive(alphas)
+    has_zeros, excludes = has_masks(graph), is_exclusive(alphas)
     # None spares the compilation of a search.
     needs_search = has_zeros & excludes if may_be(has_zeros) and may_be(excludes) else None
     explores = not isinstance(init, MixtureBeliefs)

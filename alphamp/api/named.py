@@ -4,21 +4,23 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from alphamp.api.arguments import check_graph, check_model_and_solver
-from alphamp.api.families import ascending, warm_start
+from alphamp.api.families import ascending, may_be, warm_start
 from alphamp.api.inference import DEFAULT_SOLVER, check_init, infer, infer_from
 from alphamp.api.maximising import most_probable
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.engine import Solver
+from alphamp.discrete.potentials import LARGEST_ALPHA
 from alphamp.discrete.warm_start import WarmStart, start_at
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel
+from alphamp.graph.peaks import has_masks
 from alphamp.graph.spanning import even_weights, heavy_forest
-from alphamp.graph.validation import has_hard_zeros
 from alphamp.numerics.primitives import constant, for_all_members, is_traced
 from alphamp.solvers.settings import step_count
 from alphamp.solvers.status import Status
@@ -45,7 +47,7 @@ def mean_field(
 ) -> Beliefs:
     """`infer` at alpha = 0, by coordinate ascent: `log_z` is a lower bound that no sweep lowers.
 
-    If the tables hold hard zeros, it starts from an assignment that they allow.
+    If the tables hold hard zeros or huge penalties, it starts from an assignment that they allow.
     """
     if family is not None:
         options = {"temperature": temperature, "solver": solver, "init": init, "throw": throw}
@@ -55,24 +57,28 @@ def mean_field(
         check_init(init, model)
     start = None if init is None else warm_start(init)
     if isinstance(model, FactorGraph):
-        start = _feasible(model, start)
+        model, start = _feasible(model, start)
     return infer_from(start, model, 0.0, temperature, ascending(solver, np.zeros(())), throw)
 
 
-def _feasible(graph: FactorGraph, given: WarmStart | None) -> WarmStart | None:
-    needed = has_hard_zeros(graph)
+def _feasible(graph: FactorGraph, given: WarmStart | None) -> tuple[FactorGraph, Any]:
+    needed = has_masks(graph)
     if not is_traced(needed) and not needed:
-        return given
+        return graph, given
 
-    def allowed() -> jax.Array:
-        return most_probable(constant(graph), max_bytes=_BYTES_FOR_A_START, throw=False).assignment
+    def allowed() -> tuple[jax.Array, jax.Array]:
+        best = most_probable(constant(graph), max_bytes=_BYTES_FOR_A_START, throw=False)
+        return best.assignment, best.status
 
     if is_traced(needed):
-        none = jnp.full(graph.shape, -1, jnp.int32)
-        assignment = jax.lax.cond(for_all_members(~needed), lambda: none, allowed)
+        none = jnp.full(graph.shape, -1, jnp.int32), jnp.int32(Status.OK)
+        assignment, status = jax.lax.cond(for_all_members(~needed), lambda: none, allowed)
     else:
-        assignment = allowed()
-    return start_at(graph.compiled(), assignment, needed, given)
+        assignment, status = allowed()
+    if may_be(is_empty := status == Status.IMPOSSIBLE_EVIDENCE):
+        # The same Z of 0, in a form that the solve is sure to report.
+        graph = graph.replace(unary=jnp.where(is_empty, -jnp.inf, graph.full_unary))
+    return graph, start_at(graph.compiled(), assignment, needed, given)
 
 
 def tree_reweighted(
@@ -93,6 +99,11 @@ def alphas_of(weights: Mapping[str, ArrayLike]) -> dict[str, Any]:
     for name, rho in arrays.items():
         if isinstance(rho, np.ndarray) and not ((rho > 0) & (rho <= 1)).all():
             raise ValueError(f"weights[{name!r}] must be above 0 and at most 1")
+        if isinstance(rho, np.ndarray) and (rho * LARGEST_ALPHA < 1).any():
+            raise ValueError(
+                f"a tree weight of group {name!r} is below the limit of {1 / LARGEST_ALPHA:g}, as "
+                "where thousands of factors share two variables; add such factors' tables into one"
+            )
     return {
         name: 1 / jnp.asarray(rho) if is_traced(rho) else 1 / rho for name, rho in arrays.items()
     }
@@ -107,12 +118,16 @@ def tree_weights(
     many conditional-gradient steps, each one solve, that lower the bound on this graph.
     """
     check_graph("tree_weights", graph, 0)
-    even = weights = even_weights(graph.structure)
+    even = even_weights(graph.structure)
     if not step_count("tighten", tighten) or not len(even):
-        return _by_group(graph, weights)
+        return _by_group(graph, even)
     if is_traced((graph, temperature)):
         raise TypeError("tighten needs concrete parameters: tighten once, and pass the weights in")
+    with jax.core.eval_context():  # there may be a `jit` around this call
+        return _by_group(graph, _tightened(graph, even, tighten, temperature))
 
+
+def _tightened(graph: FactorGraph, even: np.ndarray, steps: int, temperature: Any) -> np.ndarray:
     def solve(weights: np.ndarray, init: Beliefs | None) -> tuple[Beliefs, np.ndarray]:
         def bound(rho: jax.Array) -> tuple[jax.Array, Beliefs]:
             options = {"temperature": temperature, "init": init, "throw": False}
@@ -122,8 +137,8 @@ def tree_weights(
         slopes, beliefs = jax.grad(bound, has_aux=True)(jnp.asarray(weights))
         return beliefs, np.asarray(slopes)
 
-    (best, slopes), step = solve(weights, None), 0.5
-    for _ in range(tighten if best.status == Status.OK else 0):
+    weights, (best, slopes), step = even, solve(even, None), 0.5
+    for _ in range(steps if best.status == Status.OK else 0):
         forest = heavy_forest(graph.structure, -slopes)
         goal = forest + _LEAST_SHARE_OF_EVEN_WEIGHT * (even - forest)
         proposal = np.minimum(weights + step * (goal - weights), 1)
@@ -132,7 +147,7 @@ def tree_weights(
             weights, best, slopes = proposal, beliefs, new_slopes
         else:
             step /= 2
-    return _by_group(graph, weights)
+    return weights
 
 
 def _by_group(graph: FactorGraph, values: Any) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from alphamp.discrete.potentials import Alphas
 from alphamp.factors.arrays import FrozenIndices
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel
-from alphamp.graph.validation import has_hard_zeros
+from alphamp.graph.peaks import has_masks
 from alphamp.numerics.primitives import constant, is_traced
 from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.converge import Converge
@@ -87,7 +87,7 @@ def _clusters(
         if init.labels != labels:
             raise ValueError("init has other clusters; pass Clusters(init.clusters) to keep them")
         # With hard zeros, messages for other parameters may leave no state.
-        has_zeros = has_hard_zeros(graph)
+        has_zeros = has_masks(graph)
         is_same = has_parameters_of(init, graph) & (init.status <= Status.NOT_CONVERGED)
         (old,), needs_start, init = init.messages, may_be(has_zeros), None
         old = jnp.where(is_same | ~is_dead(old), old, 0)

@@ -16,6 +16,10 @@ from alphamp.numerics.sentinels import DEAD, dead_to_minus_infinity, is_dead
 ROUNDING = 8
 
 
+class _Literal(LogForm):
+    spares_digits = False
+
+
 def _size(values: Sequence[Any]) -> jax.Array:
     return jnp.sum(jnp.stack([jnp.where(is_dead(x), 0, 1 + jnp.abs(x)).sum() for x in values]))
 
@@ -47,7 +51,7 @@ def upper_bound(compiled: Compiled, alphas: Alphas, messages: Messages) -> jax.A
     Summing a factor's children out leaves exp(alpha * (U - m)) at its parent, where U is the update
     from normalised beliefs. The largest value over slots and states bounds that for every tree.
     """
-    form = LogForm(prepare(*compiled.operands(), alphas, None))
+    form = _Literal(prepare(*compiled.operands(), alphas, None))
     potentials, layout = form.potentials, form.potentials.layout
     log_q, normalisers = form.normalised_beliefs(messages)
     updates, sizes = form.unscaled_updates(form.cavities(log_q, messages)), []

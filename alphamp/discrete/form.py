@@ -9,7 +9,7 @@ Messages are one `Rows` array for each state class, and are defined up to a cons
 
 import abc
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +27,8 @@ Messages = tuple[jax.Array, ...]
 _LEAST_COUNTED_ALPHA = 0.05
 # A blend with a dead belief must stay dead.
 _LARGEST_EXCESS = 1e4
+# In units of the size at which a float has no fraction left.
+_DEEPEST_DIVISOR = 0.03
 
 
 class FirstMessage(NamedTuple):
@@ -39,6 +41,8 @@ class FirstMessage(NamedTuple):
 
 
 class Form(Problem):
+    spares_digits: ClassVar[bool] = True
+
     potentials: Potentials
 
     @abc.abstractmethod
@@ -139,10 +143,20 @@ class Form(Problem):
         return marginals, normalisers
 
     def cavities(self, beliefs: Sequence[jax.Array], messages: Messages) -> list[jax.Array]:
-        """A dead state stays dead, even where this very message killed it."""
-        potentials = self.potentials
-        rows = zip(potentials.at_rows(beliefs), potentials.row_alpha, messages, strict=True)
-        return [jnp.where(is_dead(b), DEAD, b - times(alpha, m)) for b, alpha, m in rows]
+        """A dead state stays dead, even where this very message killed it.
+
+        Above alpha = 1, so does a state that a huge penalty all but kills: dividing by its message
+        would raise it so high that the others lost their digits.
+        """
+        potentials, cavities = self.potentials, []
+        for b, alpha, m in zip(
+            potentials.at_rows(beliefs), potentials.row_alpha, messages, strict=True
+        ):
+            if alpha is not None and self.spares_digits:
+                deep = -_DEEPEST_DIVISOR / jnp.finfo(m.dtype).eps
+                m = jnp.where((alpha > 1) & (larger(b, m) < deep), 0, m)
+            cavities.append(jnp.where(is_dead(b), DEAD, b - times(alpha, m)))
+        return cavities
 
     def local_log_z(self, messages: Messages) -> jax.Array:
         """The estimate of log Z as one term a variable; a dead term means that no state is left.

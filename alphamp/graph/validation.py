@@ -1,7 +1,6 @@
 """Checks on a model, with errors that name the group and the place."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,7 +11,6 @@ import numpy as np
 from alphamp.factors.table import real_entries
 from alphamp.graph.structure import Group, Structure
 from alphamp.numerics.primitives import is_traced
-from alphamp.numerics.sentinels import DEAD_BELOW
 
 
 @functools.lru_cache(maxsize=64)
@@ -100,7 +98,10 @@ def _check_entries(name: str, values: jax.Array, find_limits: Callable[[], np.nd
         raise ValueError(f"{name}{place} is {found}; log-potentials must be finite or -inf")
 
 
-def _tables_and_real_entries(graph: Any) -> Iterator[tuple[jax.Array, jax.Array]]:
+def parameters_and_real_entries(graph: Any) -> Iterator[tuple[jax.Array, jax.Array]]:
+    """The unaries and then each group's tables, with a leading axis even if shared."""
+    unary = graph.full_unary.reshape(-1, graph.width)
+    yield unary, real_entries(unary.shape, graph.structure.states[:, None])
     for group, table in zip(graph.structure.groups, graph.tables, strict=True):
         limits = np.atleast_2d(_table_limits(group, graph.structure))
         tables = table.reshape(len(limits), *group.widths)
@@ -110,17 +111,5 @@ def _tables_and_real_entries(graph: Any) -> Iterator[tuple[jax.Array, jax.Array]
 @jax.jit
 def is_valid(graph: Any) -> jax.Array:
     """`check_values` for a graph whose parameters may be traced."""
-    unary = graph.full_unary.reshape(-1, graph.width)
-    real = real_entries(unary.shape, graph.structure.states[:, None])
-    arrays = [(unary, real), *_tables_and_real_entries(graph)]
+    arrays = parameters_and_real_entries(graph)
     return jnp.all(jnp.stack([jnp.all(x < jnp.inf, where=real) for x, real in arrays]))
-
-
-def has_hard_zeros(graph: Any) -> Any:
-    """Whether a table on several variables has one. Known at once if the tables are concrete."""
-    linking = [group.arity > 1 for group in graph.structure.groups]
-    tables = list(itertools.compress(graph.tables, linking))
-    if not is_traced(tables):
-        return any((np.asarray(table) < DEAD_BELOW).any() for table in tables)
-    arrays = itertools.compress(_tables_and_real_entries(graph), linking)
-    return jnp.any(jnp.stack([jnp.any(x < DEAD_BELOW, where=real) for x, real in arrays]))

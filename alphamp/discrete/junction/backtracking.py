@@ -1,5 +1,6 @@
 """Choosing states in the reverse order of their elimination, in NumPy or in JAX."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +9,8 @@ import numpy as np
 
 from alphamp.discrete.junction.program import Program
 from alphamp.discrete.junction.tiling import strides
+
+_ENTRIES_AT_ONCE = 2**18
 
 
 class _Choice(NamedTuple):
@@ -49,6 +52,20 @@ def backtrack(program: Program, buffer: Any, starts: dict[int, int], uniforms: A
 
     `buffer` holds the logs of the upward pass, as (entries, lanes).
     """
+    choices = _choices(program, starts)
+    a_draw = buffer.shape[1] * (choices.states.shape[1] + choices.others.shape[2])
+    most = max(1, _ENTRIES_AT_ONCE // a_draw)
+    if uniforms is None or (draws := uniforms.shape[1]) <= most:
+        return _chosen(choices, len(program.states), buffer, uniforms)
+    choose = functools.partial(_chosen, choices, len(program.states), buffer)
+    if isinstance(buffer, np.ndarray):
+        return np.concatenate([choose(uniforms[:, k : k + most]) for k in range(0, draws, most)], 1)
+    blocks = jnp.pad(uniforms, [(0, 0), (0, -draws % most), (0, 0)])
+    blocks = jnp.moveaxis(blocks.reshape(len(uniforms), -1, most, uniforms.shape[2]), 1, 0)
+    return jax.lax.collapse(jnp.moveaxis(jax.lax.map(choose, blocks), 0, 1), 1, 3)[:, :draws]
+
+
+def _chosen(choices: _Choice, variables: int, buffer: Any, uniforms: Any) -> Any:
     xp: Any = np if isinstance(buffer, np.ndarray) else jnp
     lane = np.arange(buffer.shape[1])
 
@@ -63,8 +80,7 @@ def backtrack(program: Program, buffer: Any, starts: dict[int, int], uniforms: A
         return (mass < (1 - uniforms[choice.variable]) * mass[-1]).sum(axis=0, dtype=np.int32)
 
     draws = (1, 1) if uniforms is None else uniforms.shape[1:]
-    chosen = xp.zeros((len(program.states), *np.broadcast_shapes(draws, lane.shape)), np.int32)
-    choices = _choices(program, starts)
+    chosen = xp.zeros((variables, *np.broadcast_shapes(draws, lane.shape)), np.int32)
     if xp is jnp and len(choices.variable):
         return jax.lax.scan(
             lambda x, c: (x.at[c.variable].set(choose(x, c)), None), chosen, choices

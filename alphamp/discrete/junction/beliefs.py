@@ -15,6 +15,7 @@ from alphamp.discrete.junction.cost import Cost, TooWideError
 from alphamp.discrete.junction.queries import UNARIES, Query, ask, is_usable, result_array
 from alphamp.factors.table import Table
 from alphamp.graph.factor_graph import FactorGraph
+from alphamp.graph.peaks import peaked
 from alphamp.numerics.primitives import array_module, is_traced
 
 _JOINT = "\0joint"
@@ -85,6 +86,7 @@ def _entropy(beliefs: ExactBeliefs) -> jax.Array:
     """log Z less the mean log-potential."""
     graph, limit = beliefs._single_graph(), beliefs.max_bytes
     xp = array_module(graph)
+    graph = peaked(graph)[0] if is_traced(graph) else graph  # or large offsets would cancel
     finite = jax.tree.map(lambda x: xp.where(is_usable(xp.asarray(x)), x, 0), graph)
     if is_traced(graph):
         # As a slope, the mean does not multiply float32 errors in marginals by large potentials.

@@ -93,21 +93,27 @@ class _Loop:
         wanted = np.arange(rounds[-1] + 1)[:, None] * len(kinds) + np.arange(len(kinds) + 1)
         return lax.scan(run_round, buffer, np.searchsorted(keys, wanted).astype(np.int32))[0]
 
-    def run_reversibly(self, buffer: jax.Array) -> jax.Array:
-        """The same in one loop of known length, which reverse mode needs."""
+    def tangents(self, values: jax.Array, start: jax.Array) -> jax.Array:
+        """The derivative of `run`, which gave `values`, in one loop that can be transposed.
+
+        No entry is written twice, so each tile finds its terms in `values` and stores nothing.
+        """
 
         def padded_totals(length: int, terms: jax.Array) -> jax.Array:
             totals = self.totals(unstack(_in_runs(terms, length), 0))
             return jnp.pad(totals, [(0, len(terms) - len(totals)), (0, 0)])
 
-        kinds = [functools.partial(padded_totals, length) for length in self.lengths]
-        totals = jax.checkpoint(lambda kind, x: lax.switch(kind, kinds, x), prevent_cse=False)
+        def slope(length: int, terms: jax.Array, moves: jax.Array) -> jax.Array:
+            return jax.jvp(functools.partial(padded_totals, length), [terms], [moves])[1]
 
-        def run_tile(buffer: jax.Array, one: Tiles) -> tuple[jax.Array, None]:
-            terms = _terms(buffer, self.addresses(buffer, one).T, one.sign)
-            return _written(buffer, totals(one.kind, terms), one.target), None
+        kinds = [functools.partial(slope, length) for length in self.lengths]
 
-        return lax.scan(run_tile, buffer, self.tiles)[0]
+        def run_tile(moves: jax.Array, one: Tiles) -> tuple[jax.Array, None]:
+            addresses = self.addresses(values, one).T
+            terms = (_terms(x, addresses, one.sign) for x in (values, moves))
+            return _written(moves, lax.switch(one.kind, kinds, *terms), one.target), None
+
+        return lax.scan(jax.checkpoint(run_tile, prevent_cse=False), start, self.tiles)[0]
 
     def totals(self, terms: Sequence[jax.Array]) -> jax.Array:
         if len(terms) > _LONGEST_WRITTEN_OUT:
@@ -131,7 +137,10 @@ def _run_pass(loop: _Loop, buffer: jax.Array) -> jax.Array:
     return loop.run(buffer)
 
 
-_run_pass.defjvp(lambda loop, primals, tangents: jax.jvp(loop.run_reversibly, primals, tangents))
+@_run_pass.defjvp
+def _run_pass_jvp(loop: _Loop, primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    values = _run_pass(loop, *primals)
+    return values, loop.tangents(values, *tangents)
 
 
 def _in_runs(x: jax.Array, length: int) -> jax.Array:
