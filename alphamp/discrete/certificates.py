@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from alphamp.discrete.form import Messages
 from alphamp.discrete.log_form import LogForm
-from alphamp.discrete.potentials import Alphas, prepare
+from alphamp.discrete.potentials import Alphas, Potentials, prepare
 from alphamp.graph.model import Compiled
 from alphamp.numerics.sentinels import DEAD, dead_to_minus_infinity, is_dead
 
@@ -18,6 +18,9 @@ ROUNDING = 8
 
 class _Literal(LogForm):
     spares_digits = False
+
+    def __init__(self, potentials: Potentials) -> None:
+        super().__init__(potentials)
 
 
 def _size(values: Sequence[Any]) -> jax.Array:

@@ -21,6 +21,7 @@ from alphamp.numerics.primitives import materialise
 from alphamp.numerics.sentinels import DEAD
 
 _LONGEST_WRITTEN_OUT = 9
+_ROWS_FROM = lax.ScatterDimensionNumbers((0, 1), (), (0,))
 
 
 class Run:
@@ -111,7 +112,10 @@ class _Loop:
         def run_tile(moves: jax.Array, one: Tiles) -> tuple[jax.Array, None]:
             addresses = self.addresses(values, one).T
             terms = (_terms(x, addresses, one.sign) for x in (values, moves))
-            return _written(moves, lax.switch(one.kind, kinds, *terms), one.target), None
+            found = lax.switch(one.kind, kinds, *terms)
+            found = jnp.where(jnp.arange(len(found))[:, None] < one.results, found, 0)
+            # The transpose of overwriting would make XLA copy the buffer for every tile.
+            return lax.scatter_add(moves, one.target[None], found, _ROWS_FROM, mode="clip"), None
 
         return lax.scan(jax.checkpoint(run_tile, prevent_cse=False), start, self.tiles)[0]
 

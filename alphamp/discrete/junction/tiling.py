@@ -34,6 +34,7 @@ class Tiles(NamedTuple):
     origins: np.ndarray  # (tiles, 2), added to the pattern
     sign: np.ndarray  # of the right operand
     target: np.ndarray  # a tile writes a full tile's length, and the next overwrites the excess
+    results: np.ndarray  # how many it writes that are not excess
 
 
 class Tiling(NamedTuple):
@@ -221,7 +222,8 @@ class _Tiler:
                 np.column_stack([np.broadcast_to(same, (len(targets), 3)), origins, targets])
             )
         kind, pattern, sign, *origins, target = np.concatenate(rows).astype(np.int32).T
-        return Tiles(kind, pattern, np.stack(origins, axis=1), sign, target)
+        results = np.diff(target, append=self.end).astype(np.int32)
+        return Tiles(kind, pattern, np.stack(origins, axis=1), sign, target, results)
 
     def tiling(self) -> Tiling:
         program, starts = self.program, self.starts
