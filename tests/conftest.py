@@ -5,7 +5,10 @@ import jax
 import pytest
 
 # The suite's time is nearly all compilation. This skips LLVM's optimiser, and leaves XLA's.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+_FLAGS = "--xla_backend_optimization_level=0"
+if jax.__version_info__ < (0, 11):  # where the older code generator is twice as quick
+    _FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _FLAGS)
 
 
 @pytest.fixture

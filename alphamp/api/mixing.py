@@ -25,6 +25,7 @@ from alphamp.discrete.potentials import Alphas
 from alphamp.discrete.warm_start import WarmStart, start_at
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.peaks import has_masks
+from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.primitives import for_all_members
 from alphamp.numerics.sentinels import is_dead
 
@@ -60,7 +61,7 @@ def solve_mixture(
     return MixtureBeliefs.of(outcome, settings, Beliefs(*own, *each), weights, method=method)
 
 
-@functools.partial(jax.jit, static_argnames="count")
+@functools.partial(quick_jit, static_argnames="count")
 def _targets(graph: FactorGraph, count: int, key: jax.Array) -> jax.Array:
     """Assignments to start near, with -1 for no preference: none, uniform ones, random ones."""
     states = np.arange(-1, min(count, graph.width)).reshape(-1, *[1] * len(graph.shape))
@@ -72,7 +73,7 @@ def _targets(graph: FactorGraph, count: int, key: jax.Array) -> jax.Array:
     return jnp.concatenate([jnp.minimum(states, graph.states - 1), seed, drawn], dtype=jnp.int32)
 
 
-@functools.partial(jax.jit, static_argnames=("explores", "count", "throw"))
+@functools.partial(quick_jit, static_argnames=("explores", "count", "throw"))
 def _mixed(
     arguments: tuple[FactorGraph, Alphas, Any, Solver],
     targets: jax.Array,

@@ -10,6 +10,7 @@ from alphamp.discrete.form import Messages
 from alphamp.discrete.log_form import LogForm
 from alphamp.discrete.potentials import Alphas, Potentials, prepare
 from alphamp.graph.model import Compiled
+from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.sentinels import DEAD, dead_to_minus_infinity, is_dead
 
 # The error of a bound, in units of the precision times the sizes of all that it adds up.
@@ -37,7 +38,7 @@ def _allowance(form: LogForm, values: Sequence[Any]) -> jax.Array:
     return ROUNDING * jnp.finfo(size.dtype).eps * size
 
 
-@jax.jit
+@quick_jit
 def lower_bound(compiled: Compiled, messages: Messages) -> jax.Array:
     """The ELBO of the factorised distribution that the messages define."""
     form = LogForm(prepare(*compiled.operands(), jnp.zeros(()), None))
@@ -47,7 +48,7 @@ def lower_bound(compiled: Compiled, messages: Messages) -> jax.Array:
     return dead_to_minus_infinity(terms.sum() - _allowance(form, [terms, *normalisers, *weighted]))
 
 
-@jax.jit
+@quick_jit
 def upper_bound(compiled: Compiled, alphas: Alphas, messages: Messages) -> jax.Array:
     """For alpha = 1 / rho with valid rho. At a fixed point it is the tree-reweighted estimate.
 

@@ -23,6 +23,7 @@ from alphamp.graph.model import Compiled, DiscreteModel
 from alphamp.graph.paths import is_chain
 from alphamp.graph.schedule import Schedule, forest_schedule
 from alphamp.graph.stacked import Stack
+from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.primitives import for_all_members, is_traced, stationary
 from alphamp.numerics.sentinels import DEAD, is_dead
 from alphamp.solvers.converge import Converge
@@ -68,7 +69,7 @@ def _may_be_one(alphas: Alphas) -> bool:
     return all(is_traced(a) or (np.asarray(a) == 1).all() for a in jax.tree.leaves(alphas))
 
 
-@jax.jit
+@quick_jit
 def _prepare(
     compiled: Compiled, colours: Any, alphas: Alphas, temperature: Any, start: WarmStart | None
 ) -> tuple[Potentials, Messages | None, jax.Array]:
@@ -83,7 +84,7 @@ def _prepare(
     return potentials, messages, for_all_members(fits)
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "exponential", "throw"))
+@functools.partial(quick_jit, static_argnames=("shape", "exponential", "throw"))
 def _solve(
     potentials: Potentials,
     fits: jax.Array,

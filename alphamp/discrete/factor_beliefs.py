@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from alphamp.discrete.form import Messages
 from alphamp.discrete.potentials import below_top, is_forbidden
 from alphamp.graph.layout import Layout
+from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.sentinels import DEAD, is_dead
 
 
-@functools.partial(jax.jit, static_argnames="arity")
+@functools.partial(quick_jit, static_argnames="arity")
 def table_marginals(
     layout: Layout,
     messages: Messages,

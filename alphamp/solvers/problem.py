@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from alphamp.numerics.folding import combine_all
 from alphamp.numerics.primitives import materialise
 
 State = Any  # a pytree of float arrays
 
 # Where a still summary ends a solve, discrepancies may be this many times the tolerance.
 SLACK = 50.0
+_LONG, _FOLDS = 6000, 16
 
 
 class Policy(NamedTuple):
@@ -115,4 +117,14 @@ def damp(x: State, updated: State, damping: jax.Array) -> State:
 
 def largest_magnitude(tree: State) -> jax.Array:
     leaves = [jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)] or [jnp.zeros(1, jnp.float32)]
-    return jnp.abs(jnp.concatenate(leaves)).max(initial=0)
+    parts = [part for leaf in leaves for part in _shortened(leaf)]
+    return jnp.abs(jnp.concatenate(parts)).max(initial=0)
+
+
+def _shortened(x: jax.Array) -> list[jax.Array]:
+    """Vectors with the same largest magnitude. XLA's own join and maximum are slow on a long one."""
+    if len(x) < _LONG:
+        return [x]
+    x, part = materialise(x), len(x) // _FOLDS
+    folded = combine_all(jnp.maximum, (abs(x[k * part : (k + 1) * part]) for k in range(_FOLDS)))
+    return [materialise(folded), x[_FOLDS * part :]]

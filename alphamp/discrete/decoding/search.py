@@ -17,6 +17,7 @@ from alphamp.discrete.decoding.schedule import Schedule, schedule
 from alphamp.discrete.decoding.stages import MOST_STEPS, Progress, improve, rescue, start
 from alphamp.discrete.decoding.sweep import upper_sum
 from alphamp.graph.factor_graph import FactorGraph
+from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.primitives import is_traced
 
 # The default number of sweeps reads this many table entries, which takes a second or two.
@@ -56,7 +57,7 @@ def search(graph: FactorGraph, max_steps: int | None = None) -> Found:
     return _finish(land.tops, progress, graph.shape)
 
 
-@functools.partial(jax.jit, static_argnames="constant_factors")
+@functools.partial(quick_jit, static_argnames="constant_factors")
 def _begin(
     planned: Schedule,
     unary: jax.Array,
@@ -77,13 +78,13 @@ def _begin(
     return land, start(land, limit), last_step
 
 
-@jax.jit
+@quick_jit
 def _all_stages(land: Landscape, progress: Progress, last_step: jax.Array) -> Progress:
     # A loop holds one copy of each stage. A stage that has nothing to do takes no step.
     return lax.fori_loop(0, 2, lambda _, p: rescue(land, improve(land, p), last_step), progress)
 
 
-@functools.partial(jax.jit, static_argnames="shape")
+@functools.partial(quick_jit, static_argnames="shape")
 def _finish(tops: jax.Array, progress: Progress, shape: tuple[int, ...]) -> Found:
     return Found(
         assignment=progress.best.assignment.reshape(shape),

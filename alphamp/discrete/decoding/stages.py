@@ -14,6 +14,7 @@ from alphamp.discrete.decoding.landscape import Landscape
 from alphamp.discrete.decoding.sweep import best_states, no_messages, upper_sum
 from alphamp.discrete.potentials import is_forbidden
 from alphamp.graph.wiring import take
+from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.primitives import for_all_members
 
 MOST_STEPS = 2**30
@@ -63,7 +64,7 @@ def _in_any_member(flag: jax.Array) -> jax.Array:
     return ~for_all_members(~flag)
 
 
-@jax.jit
+@quick_jit
 def improve(land: Landscape, progress: Progress) -> Progress:
     """Rounds, until the gap closes, progress ends or the steps run out.
 
@@ -131,7 +132,7 @@ def _round(
     )
 
 
-@jax.jit
+@quick_jit
 def rescue(land: Landscape, old: Progress, last_step: jax.Array) -> Progress:
     """Backtrack if the search is stuck, and have it explore from what that finds."""
     allowance = jnp.where(old.is_stuck, last_step - old.steps, 0)

@@ -23,6 +23,7 @@ from alphamp.discrete.outcome import Answer, Verdict
 from alphamp.discrete.potentials import LARGEST_ALPHA, Alphas
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import with_fields
+from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.means import logsumexp, power_mean
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.sentinels import DEAD, is_dead
@@ -166,7 +167,7 @@ def _cut(joined: jax.Array, shapes: Sequence[tuple[int, ...]]) -> list[jax.Array
     return [joined[a:b].reshape(shape) for (a, b), shape in zip(bounds, shapes, strict=True)]
 
 
-@functools.partial(jax.jit, static_argnames="throw")
+@functools.partial(quick_jit, static_argnames="throw")
 def solve(
     crossings: Crossings,
     graph: FactorGraph,

@@ -28,6 +28,7 @@ from alphamp.discrete.junction.plan import plan_for
 from alphamp.discrete.junction.queries import result_array
 from alphamp.discrete.outcome import Verdict
 from alphamp.graph.factor_graph import FactorGraph
+from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.primitives import is_traced
 from alphamp.numerics.sentinels import DEAD_BELOW, is_dead
 from alphamp.solvers.converge import Converge
@@ -66,7 +67,7 @@ def solve(
     )
 
 
-@jax.jit
+@quick_jit
 def _slot_messages(init: Beliefs, graph: FactorGraph) -> jax.Array:
     """(slots, K), less any verdict of "impossible" if the parameters have changed."""
     if isinstance(init, JoinGraphBeliefs):
@@ -95,7 +96,7 @@ def reported_as(size: int, graph: FactorGraph, temperature: Any, found: Found) -
     return JoinGraphBeliefs.of(outcome, settings, groups, method=f"join graph (size {size})")
 
 
-@functools.partial(jax.jit, static_argnames=("split", "throw"))
+@functools.partial(quick_jit, static_argnames=("split", "throw"))
 def compiled(
     split: Split, graph: FactorGraph, temperature: Any, solver: Solver, start: Any, throw: bool
 ) -> Found:

@@ -13,6 +13,7 @@ from alphamp.discrete.trees.semirings import LOG, MAX, Semiring
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.paths import is_chain
 from alphamp.graph.wiring import take
+from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.elementary import larger
 from alphamp.numerics.folding import fold
 from alphamp.numerics.lanewise import lanewise
@@ -22,7 +23,7 @@ from alphamp.numerics.sentinels import dead_to_minus_infinity
 __all__ = ["best_assignment", "is_chain", "max_marginals", "sample"]
 
 
-@jax.jit
+@quick_jit
 def max_marginals(graph: FactorGraph) -> jax.Array:
     """(*shape, K): the best total log-potential with each variable in each state."""
 
@@ -37,13 +38,13 @@ def max_marginals(graph: FactorGraph) -> jax.Array:
     return dead_to_minus_infinity(values).reshape(*graph.shape, graph.width)
 
 
-@jax.jit
+@quick_jit
 def best_assignment(graph: FactorGraph) -> jax.Array:
     """(*shape,) states of the highest log-potential."""
     return _decode(graph, MAX, None)[0]
 
 
-@functools.partial(jax.jit, static_argnames="n")
+@functools.partial(quick_jit, static_argnames="n")
 def sample(graph: FactorGraph, key: jax.Array, n: int) -> jax.Array:
     """(n, *shape) independent, exact samples."""
     return _decode(graph, LOG, jax.random.uniform(key, (graph.states.size, n)))

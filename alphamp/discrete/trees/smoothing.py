@@ -16,6 +16,7 @@ from alphamp.discrete.trees.scans import passes
 from alphamp.discrete.trees.semirings import LOG, SCALED, WIDEST_SCALED_RANGE, Semiring
 from alphamp.discrete.trees.slopes import with_table_slopes, with_unary_slopes
 from alphamp.graph.factor_graph import FactorGraph
+from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.elementary import log, reciprocal
 from alphamp.numerics.lanewise import lanewise
 from alphamp.numerics.primitives import for_all_members, is_traced, materialise
@@ -48,7 +49,7 @@ def _is_known_to_scale(graph: FactorGraph, temperature: Any) -> bool | None:
     return False if is_decisive and not graph.structure.is_padded else None
 
 
-@functools.partial(jax.jit, static_argnames="scaled")
+@functools.partial(quick_jit, static_argnames="scaled")
 def _smooth(graph: FactorGraph, temperature: Any, solver: Converge, scaled: bool | None) -> Outcome:
     # Inside a user's jit these may be constants, which XLA would fold in its slow interpreter.
     links = links_of(lax.optimization_barrier(graph))
