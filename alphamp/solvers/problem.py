@@ -122,7 +122,7 @@ def largest_magnitude(tree: State) -> jax.Array:
 
 
 def _shortened(x: jax.Array) -> list[jax.Array]:
-    """Vectors with the same largest magnitude. XLA's own join and maximum are slow on a long one."""
+    """Vectors with the same largest magnitude. XLA's join and maximum are slow on a long one."""
     if len(x) < _LONG:
         return [x]
     x, part = materialise(x), len(x) // _FOLDS
