@@ -22,8 +22,8 @@ _PROBED_VARIABLES = 4000
 _MOST_EFFORT = 1_500_000
 _EFFORT_AN_ENTRY = 0.003
 _PATIENCE = 30
-# A tree of more than 2**22 entries is annealed, which leaves the greedy runs a part of the effort.
-_ANNEALED_BITS = 22
+# A tree of more than 2**16 entries is annealed, which leaves the greedy runs a part of the effort.
+_ANNEALED_BITS = 16
 _GREEDY_SHARE = 0.4
 _MOST_ANNEALED_FACTORS = 8000
 # The sweeps of each round, and the bits that it and the later ones might still recover.
