@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.core
+from jax.extend.core import get_opaque_trace_state
 
 from alphamp.numerics.primitives import is_traced
 
@@ -19,12 +20,14 @@ def quick_jit(function: Callable, **options: Any) -> Callable:
     if jax.__version_info__ >= (0, 11):
         return plain
     quick = jax.jit(function, compiler_options={"xla_cpu_use_fusion_emitters": False}, **options)
+    with jax.core.eval_context():
+        untraced = get_opaque_trace_state()
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         leaves = jax.tree.leaves((args, kwargs))
         # Only an outermost `jit` may have options.
-        is_eager = jax.core.trace_ctx.is_top_level() and not is_traced(leaves)
+        is_eager = get_opaque_trace_state() == untraced and not is_traced(leaves)
         is_small = is_eager and sum(getattr(leaf, "size", 1) for leaf in leaves) < _SMALL
         return (quick if is_small and jax.default_backend() == "cpu" else plain)(*args, **kwargs)
 
