@@ -63,7 +63,7 @@ def mean_field(
 
 def _feasible(graph: FactorGraph, given: WarmStart | None) -> tuple[FactorGraph, Any]:
     needed = has_masks(graph)
-    if not is_traced(needed) and not needed:
+    if not may_be(needed):
         return graph, given
 
     def allowed() -> tuple[jax.Array, jax.Array]:

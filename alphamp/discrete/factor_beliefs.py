@@ -29,7 +29,7 @@ def table_marginals(
     width, dtype = log_marginals.shape[-1], log_marginals.dtype
     log_q = log_marginals.reshape(-1, width)
     # Row -1, for the slots that carry no message, is zero.
-    padded = [layout.rows.oriented(layout.resized(m, width, 0)) for m in messages]
+    padded = [layout.rows.oriented(layout.rows.resized(m, width, 0)) for m in messages]
     joined = jnp.concatenate([*padded, jnp.zeros((1, width), dtype)])
     # A factor on one variable is exact, so its marginal is that variable's.
     alpha = jnp.broadcast_to(jnp.asarray(alpha if arity > 1 else 0, dtype), count)[:, None]

@@ -14,13 +14,16 @@ from alphamp.numerics.sentinels import DEAD
 _MARGIN = 10.0
 
 
+def same_parameters(old: tuple[jax.Array, ...], new: tuple[jax.Array, ...]) -> jax.Array:
+    return all_of([jnp.array_equal(a, b, equal_nan=True) for a, b in zip(old, new, strict=True)])
+
+
 class WarmStart(NamedTuple):
     messages: Messages
     parameters: tuple[jax.Array, ...]  # the unary and the tables that they were computed for
 
     def is_for(self, compiled: Compiled) -> jax.Array:
-        pairs = zip(self.parameters, (compiled.unary, *compiled.tables), strict=True)
-        return all_of([jnp.array_equal(old, new, equal_nan=True) for old, new in pairs])
+        return same_parameters(self.parameters, (compiled.unary, *compiled.tables))
 
     def for_model(self, compiled: Compiled, potentials: Potentials) -> Messages:
         """The messages, less any verdict of "impossible" if the parameters have changed.

@@ -8,9 +8,8 @@ from jax.typing import ArrayLike
 from alphamp.factors.arrays import as_parameter
 from alphamp.factors.table import Table
 from alphamp.graph.builders import grid_edges
-from alphamp.graph.declarations import namespace
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.numerics.primitives import is_traced
+from alphamp.numerics.primitives import array_module, is_traced
 
 
 def chain(
@@ -48,7 +47,7 @@ def chain(
 
 
 def _checked_length(length: Any, steps: int) -> Any:
-    length = namespace(length).asarray(length)
+    length = array_module(length).asarray(length)
     if length.ndim or length.dtype.kind not in "iu":
         raise TypeError(
             f"length must be one integer, not {length.dtype}{list(length.shape)}; "
@@ -60,7 +59,7 @@ def _checked_length(length: Any, steps: int) -> Any:
 
 
 def _ended_unary(unary: Any, length: Any) -> Any:
-    xp, (steps, width) = namespace((unary, length)), unary.shape
+    xp, (steps, width) = array_module((unary, length)), unary.shape
     is_real, is_end = np.arange(steps)[:, None] < length, np.arange(width + 1) == width
     real = xp.pad(unary, [(0, 0), (0, 1)], constant_values=-np.inf)
     ended = xp.where(is_real, real, np.where(is_end, 0, -np.inf).astype(unary.dtype))
@@ -72,6 +71,6 @@ def _ended_transition(transition: Any, length: Any) -> Any:
     """The unaries alone say where the end is, so a shared table stays shared and finite."""
     if transition.ndim == 3:
         is_real = np.arange(1, len(transition) + 1)[:, None, None] < length
-        transition = namespace((transition, length)).where(is_real, transition, 0)
+        transition = array_module((transition, length)).where(is_real, transition, 0)
     padding = [(0, 0)] * (transition.ndim - 2) + [(0, 1), (0, 1)]
-    return namespace(transition).pad(transition, padding)
+    return array_module(transition).pad(transition, padding)

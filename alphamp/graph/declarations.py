@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from alphamp.factors.table import Table
 from alphamp.graph.factor_graph import FactorGraph, with_names
 from alphamp.graph.grouping import group_name, numbers_by_shape
 from alphamp.graph.names import Labels, Names, labels_of, suggestion, variable_names
-from alphamp.numerics.primitives import is_traced
+from alphamp.numerics.primitives import array_module, is_traced
 
 
 class Factor(NamedTuple):
@@ -77,13 +76,8 @@ class Variables:
         return tuple(labels or tuple(map(str, range(count))) for labels, count in pairs)
 
 
-def namespace(values: Any) -> Any:
-    """NumPy keeps float64 until the logs are taken, and compiles nothing."""
-    return jnp if is_traced(values) else np
-
-
 def as_real_array(values: Any, what: str) -> Any:
-    xp = np if isinstance(values, np.ndarray) else namespace(values)
+    xp = np if isinstance(values, np.ndarray) else array_module(values)
     try:
         array = xp.asarray(values)
     except (TypeError, ValueError):
@@ -114,7 +108,7 @@ def check_entries(table: np.ndarray | None, what: str, *, log: bool = False) -> 
 
 def safe_log(values: Any) -> Any:
     """The log, with a gradient of 0 and not NaN at 0. Negative values give NaN."""
-    xp, is_zero = namespace(values), values == 0
+    xp, is_zero = array_module(values), values == 0
     return xp.where(is_zero, -np.inf, xp.log(xp.where(is_zero, 1, values)))
 
 
@@ -129,7 +123,7 @@ def assemble(
     for shape, numbers in numbers_by_shape(f.table.shape for f in factors).items():
         members, name = [factors[number] for number in numbers], group_name(shape)
         tables = [member.table for member in members]
-        stacked = namespace(tables).stack(tables)
+        stacked = array_module(tables).stack(tables)
         scopes = np.array([member.scope for member in members], np.int32)
         groups[name] = Table(scopes, to_log(stacked) if to_log else stacked)
         places |= {f.name: (name, row) for row, f in enumerate(members) if f.name is not None}

@@ -99,16 +99,10 @@ class Layout(eqx.Module):
             values if c.members is None else take(values, c.members, axis) for c in self.classes
         )
         return tuple(
-            self.resized(x, c.width, fill) for x, c in zip(chosen, self.classes, strict=True)
+            self.rows.resized(x, c.width, fill) for x, c in zip(chosen, self.classes, strict=True)
         )
 
     def join_variables(self, arrays: Sequence[jax.Array], width: int, fill: float) -> jax.Array:
         """The inverse of `split_variables`."""
-        joined = self.rows.join([self.resized(x, width, fill) for x in arrays])
+        joined = self.rows.join([self.rows.resized(x, width, fill) for x in arrays])
         return joined if self.position is None else take(joined, self.position, self.rows.row_axis)
-
-    def resized(self, x: jax.Array, width: int, fill: float) -> jax.Array:
-        """`x` with its states cut or padded to `width`."""
-        edges = [(0, 0, 0), (0, 0, 0)]
-        edges[self.rows.state_axis] = (0, width - x.shape[self.rows.state_axis], 0)
-        return jax.lax.pad(x, jnp.asarray(fill, x.dtype), edges)

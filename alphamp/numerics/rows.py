@@ -41,6 +41,12 @@ class Rows:
     def join(self, parts: Sequence[jax.Array]) -> jax.Array:
         return jnp.concatenate(parts, self.row_axis)
 
+    def resized(self, x: jax.Array, width: int, fill: float) -> jax.Array:
+        """`x` with its states cut or padded to `width`."""
+        edges = [(0, 0, 0), (0, 0, 0)]
+        edges[self.state_axis] = (0, width - x.shape[self.state_axis], 0)
+        return lax.pad(x, jnp.asarray(fill, x.dtype), edges)
+
     def sum(self, x: jax.Array) -> jax.Array:
         return resize(x, self.state_axis, 1)
 

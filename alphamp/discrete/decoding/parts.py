@@ -17,7 +17,7 @@ import numpy as np
 from jax import lax
 
 from alphamp.discrete.decoding.chunks import Seating
-from alphamp.discrete.potentials import below_top, is_forbidden
+from alphamp.discrete.potentials import below_top, usable
 from alphamp.factors import dense
 from alphamp.factors.table import real_entries
 from alphamp.graph.layout import Indices
@@ -79,7 +79,7 @@ def comparable(values: jax.Array) -> jax.Array:
 
 
 def less_top(values: jax.Array, top: jax.Array) -> jax.Array:
-    return materialise(below_top(values, jnp.where(is_forbidden(top), 0, top), None))
+    return materialise(below_top(values, usable(top), None))
 
 
 def table_runs(structure: Structure, number: int) -> list[dense.Run]:
@@ -151,11 +151,11 @@ class Tables(Part):
         ):
             widths = self.widths[: run[0]] + self.widths[run[0] + 1 :]
             heard = [
-                _resized(take(messages, at(indices, chunk), rows.row_axis), width, rows)
+                rows.resized(take(messages, at(indices, chunk), rows.row_axis), width, DEAD)
                 for indices, width in zip(inputs, widths, strict=True)
             ]
             best = dense.max_sum(stack if chosen is None else at(stack, chunk), heard, rows)
-            results.append(_resized(materialise(best), messages.shape[rows.state_axis], rows))
+            results.append(rows.resized(materialise(best), messages.shape[rows.state_axis], DEAD))
         return results
 
     def scores(self, values: jax.Array, assignment: jax.Array) -> jax.Array:
@@ -163,9 +163,3 @@ class Tables(Part):
         for scope, width in zip(self.scopes, self.widths, strict=True):
             index = index * width + take(assignment, scope, 0)
         return take(values.ravel(), index, 0)
-
-
-def _resized(x: jax.Array, width: int, rows: Rows) -> jax.Array:
-    edges = [(0, 0, 0), (0, 0, 0)]
-    edges[rows.state_axis] = (0, width - x.shape[rows.state_axis], 0)
-    return lax.pad(x, jnp.asarray(DEAD, x.dtype), edges)

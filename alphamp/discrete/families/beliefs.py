@@ -11,7 +11,7 @@ from jax import lax
 
 from alphamp.discrete.beliefs import Beliefs, LazyGroups
 from alphamp.discrete.outcome import Answer, Outcome, Verdict, reported
-from alphamp.discrete.potentials import all_of
+from alphamp.discrete.warm_start import same_parameters
 from alphamp.factors.arrays import FrozenIndices
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import with_fields
@@ -75,8 +75,7 @@ def settings_of(graph: FactorGraph, alphas: Any, temperature: Any) -> tuple[Any,
 
 
 def has_parameters_of(beliefs: Beliefs, graph: FactorGraph) -> jax.Array:
-    pairs = zip(*((own.full_unary, *own.tables) for own in (beliefs.graph, graph)), strict=True)
-    return all_of([jnp.array_equal(old, new, equal_nan=True) for old, new in pairs])
+    return same_parameters(*((own.full_unary, *own.tables) for own in (beliefs.graph, graph)))
 
 
 def reported_with(answer: Answer, verdict: Verdict, extras: Any) -> tuple[Outcome, Any]:

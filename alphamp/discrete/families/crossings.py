@@ -39,7 +39,6 @@ class Crossings(eqx.Module):
     """The clusters make a graph of their own, with a table for each part of several slots."""
 
     plan: Plan = eqx.field(static=True)
-    inner_groups: tuple[int, ...] = eqx.field(static=True)
     colours: int = eqx.field(static=True)
     parts: int = eqx.field(static=True)
     inner_entries: tuple[Any, ...]  # the tables of the factors within clusters, in the pool
@@ -61,13 +60,13 @@ class _Builder:
     def __init__(self, structure: Structure, labels: np.ndarray) -> None:
         self.structure, self.labels = structure, labels
         self.real = np.arange(structure.width) < structure.states[:, None]
-        self.inner: list[tuple[int, np.ndarray, np.ndarray]] = []  # group, scopes, entries
+        self.inner: list[tuple[np.ndarray, np.ndarray]] = []  # scopes, entries
         self.parts: list[tuple[np.ndarray, tuple[int, ...]]] = []  # scopes, widths
         self.updates: list[Terms] = []
         self.totals: list[Terms] = []
         self.neighbours: list[np.ndarray] = []
         self.cells = self.bytes = entries = factors = 0
-        for number, group in enumerate(structure.groups):
+        for group in structure.groups:
             own, size = labels[group.scopes], math.prod(group.widths)
             # Each slot is marked with the first one in its cluster.
             same = own[:, :, None] == own[:, None, :]
@@ -77,9 +76,7 @@ class _Builder:
                 self._charge(len(rows) * size * max(1, len(set(pattern))) ** 2)
                 places = entries + size * rows[:, None] + np.arange(size)
                 if group.arity > 1 and not pattern.any():
-                    self.inner.append(
-                        (number, group.scopes[rows], places.reshape(-1, *group.widths))
-                    )
+                    self.inner.append((group.scopes[rows], places.reshape(-1, *group.widths)))
                 else:
                     self._cross(group.scopes[rows], group.widths, pattern, places, factors + rows)
             entries, factors = entries + size * group.size, factors + group.size
@@ -133,7 +130,7 @@ class _Builder:
         for number, (_, widths) in enumerate(self.parts):
             by_widths[widths].append(number)
         states = [_unary_places(scopes, widths, width) for scopes, widths in self.parts]
-        places, tables = [own[0] for own in states], [(s, e.shape) for _, s, e in self.inner]
+        places, tables = [own[0] for own in states], [(s, e.shape) for s, e in self.inner]
         for widths, numbers in by_widths.items():
             if len(widths) > 1:
                 for number in numbers:
@@ -154,10 +151,9 @@ class _Builder:
         updates, rows = _in_buckets(self.updates)
         found = Crossings(
             plan=plan,
-            inner_groups=tuple(number for number, *_ in self.inner),
             colours=int(colour.max()) + 1,
             parts=len(sizes),
-            inner_entries=tuple(entries.astype(np.int32) for *_, entries in self.inner),
+            inner_entries=tuple(entries.astype(np.int32) for _, entries in self.inner),
             updates=updates,
             totals=_in_buckets(self.totals)[0],
             update_of_cell=rows,

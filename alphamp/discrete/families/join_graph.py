@@ -20,12 +20,12 @@ from alphamp.discrete.families.beliefs import (
 )
 from alphamp.discrete.families.copies import Copies, with_zeros
 from alphamp.discrete.families.extrapolation import Stop, iterate
-from alphamp.discrete.families.parameters import result_dtype, span, tempered
+from alphamp.discrete.families.parameters import span, tempered
 from alphamp.discrete.families.splitting import Split, split
 from alphamp.discrete.families.work import Work
 from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES, size_in_words
 from alphamp.discrete.junction.plan import plan_for
-from alphamp.discrete.junction.queries import result_array
+from alphamp.discrete.junction.queries import result_array, result_dtype
 from alphamp.discrete.outcome import Verdict
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.numerics.compiling import quick_jit
@@ -74,7 +74,9 @@ def _slot_messages(init: Beliefs, graph: FactorGraph) -> jax.Array:
         by_slot = list(init.messages)
     else:
         layout = graph.plan.layout
-        padded = [layout.rows.oriented(layout.resized(m, graph.width, 0)) for m in init.messages]
+        padded = [
+            layout.rows.oriented(layout.rows.resized(m, graph.width, 0)) for m in init.messages
+        ]
         joined = with_zeros(jnp.concatenate([jnp.zeros((0, graph.width)), *padded]))
         by_slot = [joined[rows] for rows in graph.plan.message_rows]
     by_slot = [jnp.zeros((0, graph.width)), *(m.reshape(-1, graph.width) for m in by_slot)]

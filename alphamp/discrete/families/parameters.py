@@ -5,13 +5,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from alphamp.discrete.junction.queries import result_dtype
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.structure import Structure
 from alphamp.graph.validation import is_valid
-from alphamp.numerics.primitives import array_module, is_traced
+from alphamp.numerics.primitives import array_module, constant, is_traced
 from alphamp.numerics.sentinels import DEAD, DEAD_BELOW
 
 _ENTRIES_AT_ONCE = 2**22
@@ -42,14 +42,10 @@ def tempered(graph: FactorGraph, temperature: Any) -> Parameters:
     return Parameters(unary, tuple(map(cleaned, graph.tables)), is_valid(graph) & is_positive)
 
 
-def result_dtype(graph: FactorGraph) -> np.dtype:
-    return np.result_type(graph.full_unary.dtype, *(table.dtype for table in graph.tables))
-
-
 def span(values: Any) -> Any:
     """The range of the values that are not dead, with no gradient."""
     xp = array_module(values)
-    values = jax.lax.stop_gradient(values) if is_traced(values) else values
+    values = constant(values)
     top = xp.max(values, initial=DEAD)
     return top - xp.min(xp.where(values < DEAD_BELOW, top, values), initial=top)
 

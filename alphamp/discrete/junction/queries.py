@@ -142,9 +142,12 @@ def is_usable(total: Any) -> Any:
     return (total >= DEAD_BELOW) & (total < np.inf)
 
 
+def result_dtype(graph: FactorGraph) -> np.dtype:
+    return np.result_type(graph.full_unary.dtype, *(table.dtype for table in graph.tables))
+
+
 def result_array(values: Any, graph: FactorGraph) -> jax.Array:
     """Floats in the dtype of the graph's results. The host's are moved without a compilation."""
     if is_traced(values):
         return values
-    dtype = np.result_type(graph.full_unary.dtype, *(table.dtype for table in graph.tables))
-    return on_device(np.asarray(values, dtype))
+    return on_device(np.asarray(values, result_dtype(graph)))

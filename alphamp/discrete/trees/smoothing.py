@@ -116,6 +116,6 @@ def _engine_messages(graph: FactorGraph, forward: jax.Array, backward: jax.Array
     for state_class in layout.classes[: layout.linked]:
         count = len(state_class.wiring.variable_of_row)
         own = layout.rows.oriented(joined[start : start + count])
-        messages.append(layout.resized(own, state_class.width, 0))
+        messages.append(layout.rows.resized(own, state_class.width, 0))
         start += count
     return tuple(messages)
