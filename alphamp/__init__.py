@@ -4,6 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from alphamp import divergences as divergences
+    from alphamp import gaussian as gaussian
+    from alphamp import info as info
     from alphamp import learn as learn
     from alphamp.api.automatic import auto as auto
     from alphamp.api.bounding import log_z_bounds as log_z_bounds
@@ -77,7 +80,7 @@ _HOMES = {
     "tree_reweighted": "api.named",
     "tree_weights": "api.named",
 }
-_SUBPACKAGES = ("learn",)
+_SUBPACKAGES = ("divergences", "gaussian", "info", "learn")
 __all__ = [*_HOMES, *_SUBPACKAGES]  # pyright: ignore[reportUnsupportedDunderAll]
 
 

@@ -1,0 +1,1 @@
+"""Expectation propagation for continuous variables."""

@@ -1,0 +1,1 @@
+"""Rate-distortion, the information bottleneck and annealing."""
