@@ -27,9 +27,25 @@ if TYPE_CHECKING:
     from alphamp.discrete.families.kinds import JoinGraph as JoinGraph
     from alphamp.discrete.families.kinds import Mixture as Mixture
     from alphamp.discrete.junction.cost import TooWideError as TooWideError
+    from alphamp.factors.configurations import Configurations as Configurations
+    from alphamp.factors.kind import Kind as Kind
+    from alphamp.factors.logic import And as And
+    from alphamp.factors.logic import Cardinality as Cardinality
+    from alphamp.factors.logic import Equality as Equality
+    from alphamp.factors.logic import Max as Max
+    from alphamp.factors.logic import Or as Or
+    from alphamp.factors.logic import Parity as Parity
+    from alphamp.factors.noisy import NoisyOr as NoisyOr
+    from alphamp.factors.pairs import Bipartite as Bipartite
+    from alphamp.factors.pairs import Ising as Ising
+    from alphamp.factors.pairs import Potts as Potts
+    from alphamp.factors.pairs import TruncatedLinear as TruncatedLinear
     from alphamp.factors.table import Table as Table
     from alphamp.graph.bayesian import bayesian_network as bayesian_network
+    from alphamp.graph.builders import grid as grid
     from alphamp.graph.builders import grid_edges as grid_edges
+    from alphamp.graph.builders import parity_code as parity_code
+    from alphamp.graph.builders import rbm as rbm
     from alphamp.graph.chains import chain as chain
     from alphamp.graph.factor_graph import FactorGraph as FactorGraph
     from alphamp.graph.stacked import Stack as Stack
@@ -46,6 +62,22 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `alphamp --help` does not wait for JAX.
 _HOMES = {
+    "Configurations": "factors.configurations",
+    "Kind": "factors.kind",
+    "And": "factors.logic",
+    "Cardinality": "factors.logic",
+    "Equality": "factors.logic",
+    "Max": "factors.logic",
+    "Or": "factors.logic",
+    "Parity": "factors.logic",
+    "NoisyOr": "factors.noisy",
+    "Bipartite": "factors.pairs",
+    "Ising": "factors.pairs",
+    "Potts": "factors.pairs",
+    "TruncatedLinear": "factors.pairs",
+    "grid": "graph.builders",
+    "parity_code": "graph.builders",
+    "rbm": "graph.builders",
     "Beliefs": "discrete.beliefs",
     "Clusters": "discrete.families.kinds",
     "Converge": "solvers.converge",

@@ -1,5 +1,6 @@
 """`auto`: the best answer that a budget of time and memory allows."""
 
+import contextlib
 import math
 import numbers
 import time
@@ -13,11 +14,13 @@ from alphamp.api.exactness import exact, suits_two_passes
 from alphamp.api.families import checked
 from alphamp.api.inference import infer
 from alphamp.discrete.beliefs import Beliefs
+from alphamp.discrete.expanded_beliefs import ExpandedBeliefs
 from alphamp.discrete.families import join_graph, ladder
 from alphamp.discrete.families.ladder import TOLERANCE, Budget
 from alphamp.discrete.families.work import Work
 from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES
 from alphamp.discrete.junction.plan import MOST_BYTES_COMPILED, plan_for
+from alphamp.graph.expansion import TooLargeError, expanded
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import with_fields
 from alphamp.numerics.primitives import array_module, is_traced
@@ -60,18 +63,31 @@ def auto(
     if not (isinstance(max_seconds, numbers.Real) and 0 < float(max_seconds) < math.inf):
         raise ValueError(f"max_seconds must be a finite Python number above 0, not {max_seconds!r}")
     budget = Budget(time.monotonic() + _USED_SHARE * max_seconds, max_bytes)
-    if suits_two_passes(graph):
+    if suits_two_passes(graph) and not graph.structure.contracted:
         return exact(graph, max_bytes=max_bytes, throw=throw)
-    if is_traced(graph):
-        beliefs = _by_estimates(graph, _USED_SHARE * max_seconds, max_bytes)
-    else:
-        with jax.core.eval_context():  # there may be a `jit` around this call
-            beliefs = _by_the_clock(graph, budget)
+    # There may be a `jit` around this call.
+    with contextlib.nullcontext() if is_traced(graph) else jax.core.eval_context():
+        beliefs = _chosen(graph, budget, _USED_SHARE * max_seconds)
     if not throw:
         return beliefs
     xp = array_module(beliefs.status)
     excused = xp.where(xp.asarray(beliefs.status) == Status.NOT_CONVERGED, 0, beliefs.status)
     return with_fields(checked(with_fields(beliefs, status=excused)), status=beliefs.status)
+
+
+def _chosen(graph: FactorGraph, budget: Budget, seconds: float) -> Beliefs:
+    model = graph
+    if graph.structure.has_kinds:
+        with contextlib.suppress(TooLargeError):
+            model = expanded(graph).graph
+        work = None if model is graph else Work.at_least(model.structure)
+        # Where tables are past the budget, the kinds' own messages may not be.
+        if not work or work.bytes > budget.max_bytes or work.planning_seconds > seconds:
+            entries = graph.width * sum(group.scopes.size for group in graph.groups)
+            return _propagate(graph, _steps_within(seconds, Work(0, entries).propagation_seconds))
+    if is_traced(model):
+        return ExpandedBeliefs.of(graph, _by_estimates(model, seconds, budget.max_bytes))
+    return ExpandedBeliefs.of(graph, _by_the_clock(model, budget))
 
 
 def _by_the_clock(graph: FactorGraph, budget: Budget) -> Beliefs:

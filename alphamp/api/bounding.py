@@ -16,6 +16,7 @@ from alphamp.api.named import alphas_of, mean_field, tree_reweighted, tree_weigh
 from alphamp.discrete import certificates
 from alphamp.discrete.engine import Solver
 from alphamp.discrete.junction.cost import TooWideError
+from alphamp.graph.expansion import expanded
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import with_fields
 from alphamp.graph.peaks import hardened, peaked
@@ -54,6 +55,11 @@ def log_z_bounds(
         throw: whether impossible evidence or invalid input raises, or gives -inf or NaN for both.
     """
     check_graph("log_z_bounds", graph, max_bytes)
+    if graph.structure.has_kinds:
+        # A factor's pieces form a tree, so they may share its weight.
+        expansion = expanded(graph)
+        weights = expansion.by_group(tree_weights(graph) if weights is None else dict(weights))
+        graph = expansion.graph
     try:
         bounds = _around_exact(graph, max_bytes)
     except TooWideError:

@@ -1,5 +1,6 @@
 """`exact` and `sample`: the truth, where it is affordable."""
 
+import math
 from typing import Any
 
 import jax
@@ -9,12 +10,14 @@ import numpy as np
 from alphamp.api.arguments import check_graph
 from alphamp.api.failures import EXPLANATIONS, checked_result, raise_on_failure, status_of
 from alphamp.api.inference import DEFAULT_SOLVER, solve
+from alphamp.discrete.expanded_beliefs import ExpandedBeliefs
 from alphamp.discrete.junction.beliefs import ExactBeliefs
 from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES, Cost
 from alphamp.discrete.junction.plan import plan_for
 from alphamp.discrete.junction.queries import UNARIES, Query, ask, checked_plan, result_array
 from alphamp.discrete.outcome import Answer, Outcome, Verdict, reported
 from alphamp.discrete.trees import chains
+from alphamp.graph.expansion import expanded
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import with_fields
 from alphamp.graph.validation import is_valid
@@ -42,6 +45,9 @@ def exact(
         InferenceError: as `infer` does.
     """
     check_graph("exact", graph, max_bytes)
+    if graph.structure.has_kinds:
+        inner = exact(expanded(graph).graph, max_bytes=max_bytes, throw=throw)
+        return ExpandedBeliefs.of(graph, inner)
     if suits_two_passes(graph):
         outcome, _ = solve(graph, 1, None, DEFAULT_SOLVER, None, throw)
     else:
@@ -71,7 +77,7 @@ def exact_cost(graph: FactorGraph, *, max_bytes: float = DEFAULT_MAX_BYTES) -> C
     The search for a good tree stops early if the first is far beyond `max_bytes`.
     """
     check_graph("exact_cost", graph, max_bytes)
-    return plan_for(graph, max_bytes, repeated=False).cost
+    return plan_for(expanded(graph).graph, max_bytes, repeated=False).cost
 
 
 def sample(
@@ -88,6 +94,10 @@ def sample(
     """
     check_graph("sample", graph, max_bytes)
     n = step_count("n", n)
+    if graph.structure.has_kinds:
+        states = sample(expanded(graph).graph, key, n, max_bytes=max_bytes, throw=throw)
+        own = array_module(states).asarray(states).reshape(n, math.prod(states.shape[1:]))
+        return on_device(own[:, : graph.states.size].reshape(n, *graph.shape))
     drawn = max(n, 1)  # one sample shows whether there are any
     if chains.is_chain(graph.structure):
         states = chains.sample(graph, key, drawn)

@@ -33,7 +33,7 @@ def warm_start(init: Beliefs) -> WarmStart | None:
         raise ValueError(f"init comes from {init.method!r}, and cannot start the factorised family")
     if not init.messages:  # a junction tree has none
         return None
-    return WarmStart(init.messages, (init.graph.full_unary, *init.graph.tables))
+    return WarmStart(init.messages, jax.tree.leaves((init.graph.full_unary, init.graph.tables)))
 
 
 def checked(beliefs: Beliefs) -> Beliefs:

@@ -11,9 +11,11 @@ from alphamp.api.exactness import suits_two_passes, total_of
 from alphamp.api.failures import EXPLANATIONS, checked_result, status_of
 from alphamp.discrete.decoding.search import search
 from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES, TooWideError
-from alphamp.discrete.junction.queries import UNARIES, Query, ask, result_array
+from alphamp.discrete.junction.queries import UNARIES, Query, ask, checked_plan, result_array
 from alphamp.discrete.trees import chains
+from alphamp.factors.pairs import Labelling
 from alphamp.graph import lookup
+from alphamp.graph.expansion import TooLargeError, cropped, expanded
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.structure import Structure
 from alphamp.graph.validation import is_valid
@@ -84,14 +86,18 @@ def most_probable(
     """
     check_graph("most_probable", graph, max_bytes)
     max_steps = None if max_steps is None else step_count("max_steps", max_steps)
+    model = expanded(graph, summing=False, keep=(Labelling,)).graph
     try:
-        assignment, value = _best(graph, max_bytes)
+        assignment, value = _best(model, max_bytes)
         bound, is_exact = value, True
-    except TooWideError:
-        found = search(graph, max_steps)
+    except (TooWideError, TooLargeError):
+        found = search(model, max_steps)
         assignment, bound, is_exact = found.assignment, found.upper_bound, False
-        value = total_of(graph, assignment)
+        value = None
 
+    assignment = array_module(assignment).asarray(assignment)
+    assignment = assignment.ravel()[: graph.states.size].reshape(graph.shape)
+    value = total_of(graph, assignment) if value is None else value
     xp = array_module((assignment, value))
     assignment, value, bound = map(xp.asarray, (assignment, value, bound))
     status = status_of(value)
@@ -110,6 +116,10 @@ def most_probable(
 
 
 def _best(graph: FactorGraph, max_bytes: float) -> tuple[Any, Any]:
+    if graph.structure.has_kinds:
+        if not graph.structure.is_forest:  # a refusal needs no tables
+            checked_plan(graph, max_bytes, is_traced(graph), repeated=is_traced(graph))
+        graph = expanded(graph).graph
     if _suits_scan(graph):
         assignment = chains.best_assignment(graph)
         return assignment, total_of(graph, assignment)
@@ -135,6 +145,10 @@ def max_marginals(
     `exact`; under `throw=False`, impossible evidence gives -inf and invalid input NaN.
     """
     check_graph("max_marginals", graph, max_bytes)
+    if graph.structure.has_kinds:
+        model = expanded(graph, summing=False).graph
+        values = max_marginals(model, max_bytes=max_bytes, throw=throw)
+        return on_device(cropped(array_module(values).asarray(values), graph))
     if _suits_scan(graph):
         values = chains.max_marginals(graph)
         xp = array_module(values)

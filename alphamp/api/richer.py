@@ -11,7 +11,8 @@ from alphamp.api.families import ascending, checked, is_exclusive, may_be
 from alphamp.api.mixing import solve_mixture
 from alphamp.api.named import mean_field
 from alphamp.discrete.beliefs import Beliefs
-from alphamp.discrete.engine import Solver
+from alphamp.discrete.engine import Solver, check_powers
+from alphamp.discrete.expanded_beliefs import ExpandedBeliefs
 from alphamp.discrete.families import clusters, join_graph
 from alphamp.discrete.families.beliefs import (
     ClusterBeliefs,
@@ -26,8 +27,9 @@ from alphamp.discrete.families.kinds import Clusters, JoinGraph, Mixture
 from alphamp.discrete.families.partition import chosen_labels, given_labels
 from alphamp.discrete.potentials import Alphas
 from alphamp.factors.arrays import FrozenIndices
+from alphamp.graph.expansion import expanded
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import DiscreteModel
+from alphamp.graph.model import DiscreteModel, with_fields
 from alphamp.graph.peaks import has_masks
 from alphamp.numerics.primitives import constant, is_traced
 from alphamp.numerics.sentinels import is_dead
@@ -53,11 +55,40 @@ def infer_in(
             f"{name} needs one FactorGraph, not a stack: call infer on each graph, or use "
             "jax.vmap over the parameters or the evidence of one"
         )
+    if model.structure.has_kinds:
+        beliefs = _on_tables(family, model, alpha, temperature, solver, init, throw)
+        return ExpandedBeliefs.of(model, beliefs)
     kind, solve = _FAMILIES[type(family)]
     if isinstance(init, FamilyBeliefs) and not isinstance(init, kind):
         raise ValueError(f"init comes from {init.method!r}, and cannot start {name}")
     beliefs = solve(family, model, parse_alpha(alpha, model), temperature, solver, init, throw)
     return checked(beliefs) if throw else beliefs
+
+
+def _on_tables(
+    family: Any,
+    graph: FactorGraph,
+    alpha: Any,
+    temperature: Any,
+    solver: Solver,
+    init: Beliefs | None,
+    throw: bool,
+) -> Beliefs:
+    alphas = parse_alpha(alpha, graph)
+    check_powers(graph, alphas, temperature)
+    expansion = expanded(graph)
+    if isinstance(alphas, tuple):
+        alpha = expansion.by_group(dict(zip(graph.group_names, alphas, strict=True)))
+    if isinstance(init, ExpandedBeliefs):
+        init = init.inner
+    elif graph.structure.contracted or expansion.graph.shape != graph.shape:
+        init = None  # its messages have no place among the tables
+    elif init is not None:
+        init = with_fields(init, graph=expanded(init._single_graph()).graph)
+    if isinstance(family, Clusters) and family.members:
+        members = [[graph.index(variable) for variable in own] for own in family.members]
+        family = Clusters(members)
+    return infer_in(family, expansion.graph, alpha, temperature, solver, init, throw)
 
 
 def _join_graph(family: JoinGraph, graph: FactorGraph, alphas: Alphas, *options: Any) -> Beliefs:

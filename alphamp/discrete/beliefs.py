@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from alphamp.discrete.factor_beliefs import table_marginals
+from alphamp.discrete.factor_beliefs import slot_marginals, statistic_means, table_marginals
 from alphamp.discrete.form import Messages
+from alphamp.factors.table import Table
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel
 from alphamp.numerics.primitives import is_traced
@@ -54,7 +55,10 @@ class Beliefs(eqx.Module):
 
     @property
     def factor_marginals(self) -> Mapping[str, jax.Array]:
-        """(F, K1, .., Kn) probabilities by group. Each is computed when it is looked up."""
+        """(F, K1, .., Kn) probabilities by group, or a structured kind's compact form.
+
+        Each is computed when it is looked up.
+        """
         return LazyGroups(self.graph.group_names, self._group_marginals)
 
     def __getitem__(self, name: str) -> jax.Array:
@@ -73,8 +77,12 @@ class Beliefs(eqx.Module):
         """One factor's marginal without padding, by its name or by its variables in order."""
         graph = self._single_graph()
         group, row = graph.locate(factor)
-        counts = graph.structure.states[graph.factors[group].scopes[row]]
-        return self.factor_marginals[group][(..., row, *map(slice, counts))]
+        own, marginals = graph.factors[group], self.factor_marginals[group]
+        if isinstance(own, Table):
+            return marginals[(..., row, *map(slice, graph.structure.states[own.scopes[row]]))]
+        axis = self.status.ndim
+        is_matrix = marginals.shape[axis] != len(own.scopes)
+        return jnp.take(jax.lax.collapse(marginals, axis, axis + 1 + is_matrix), row, axis)
 
     def to_dict(self) -> dict[Any, dict[Any, Any]]:
         """{variable: {state: probability}}, by name where there are names."""
@@ -106,17 +114,16 @@ class Beliefs(eqx.Module):
             graph, alphas = beliefs.graph, beliefs.alphas
             alpha = alphas[number] if isinstance(alphas, tuple) else alphas
             group = graph.groups[number]
-            marginals = table_marginals(
-                graph.plan.layout,
-                beliefs.messages,
-                beliefs.log_marginals,
-                group.scopes,
-                graph.plan.message_rows[number],
-                group.log_table,
-                alpha,
-                beliefs.temperature,
-                arity=group.scopes.shape[1],
-            )
+            kind, settings = graph.kind_of(number), (alpha, beliefs.temperature)
+            rows = graph.plan.message_rows[number]
+            state = graph.plan.layout, beliefs.messages, beliefs.log_marginals, group.scopes, rows
+            if kind is None:
+                arity = group.scopes.shape[1]
+                marginals = table_marginals(*state, group.log_table, *settings, arity=arity)
+            elif kind.statistic is None:
+                marginals = slot_marginals(beliefs.marginals, group.scopes)
+            else:
+                marginals = kind.summary(statistic_means(*state, kind.tuned(), *settings))
             marginals = graph.without_padding(number, marginals)
             return jnp.where(
                 beliefs.status == Status.OK, marginals, jax.lax.stop_gradient(marginals)

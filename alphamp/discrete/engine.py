@@ -24,6 +24,7 @@ from alphamp.graph.paths import is_chain
 from alphamp.graph.schedule import Schedule, forest_schedule
 from alphamp.graph.stacked import Stack
 from alphamp.numerics.compiling import quick_jit
+from alphamp.numerics.means import SMALL_ALPHA
 from alphamp.numerics.primitives import for_all_members, is_traced, stationary
 from alphamp.numerics.sentinels import DEAD, is_dead
 from alphamp.solvers.converge import Converge
@@ -41,6 +42,7 @@ def run(
     throw: bool,
 ) -> Outcome:
     """Solve a model, or each member of a stack. `throw` concerns only a backward solve."""
+    check_powers(model, alphas, temperature)
     schedule = None
     if isinstance(solver, Converge) and _may_be_one(alphas):
         is_one = not is_traced(alphas)
@@ -50,12 +52,17 @@ def run(
         if is_one and schedule is not None:
             alphas = start = None
 
+    is_ample = bool(model.plan.layout.kinds) and _is_ample(alphas)
+
     def solve(model: DiscreteModel, alphas: Alphas, start: Any, schedule: Any) -> Outcome:
         is_iterated = isinstance(solver, Converge) and (schedule is None or alphas is not None)
         colours = model.colours if is_iterated else None
-        potentials, messages, fits = _prepare(model.compiled(), colours, alphas, temperature, start)
+        operands = model.compiled(), colours, alphas, temperature, start
+        potentials, messages, fits = _prepare(*operands, is_ample)
         # Where the choice of form is already known, only that form is compiled.
-        exponential = None if is_traced(fits) else bool(fits)
+        exponential = exponential_form.may_fit(potentials) and (
+            None if is_traced(fits) else bool(fits)
+        )
         shape = model.full_unary.shape
         return _solve(potentials, fits, solver, messages, schedule, shape, exponential, throw)
 
@@ -65,19 +72,35 @@ def run(
     return solve(model, alphas, start, schedule)
 
 
+def check_powers(model: DiscreteModel, alphas: Alphas, temperature: Any) -> None:
+    for number in range(len(model.groups)):
+        if (kind := model.kind_of(number)) is not None:
+            kind.check_power(alphas[number] if isinstance(alphas, tuple) else alphas, temperature)
+
+
 def _may_be_one(alphas: Alphas) -> bool:
     return all(is_traced(a) or (np.asarray(a) == 1).all() for a in jax.tree.leaves(alphas))
 
 
-@quick_jit
+def _is_ample(alphas: Alphas) -> bool:
+    leaves = jax.tree.leaves(alphas)
+    return not is_traced(leaves) and all((np.asarray(a) >= SMALL_ALPHA).all() for a in leaves)
+
+
+@functools.partial(quick_jit, static_argnums=5)
 def _prepare(
-    compiled: Compiled, colours: Any, alphas: Alphas, temperature: Any, start: WarmStart | None
+    compiled: Compiled,
+    colours: Any,
+    alphas: Alphas,
+    temperature: Any,
+    start: WarmStart | None,
+    is_ample: bool,
 ) -> tuple[Potentials, Messages | None, jax.Array]:
     # Inside a user's jit these may be constants, which XLA would fold in its slow interpreter.
     compiled, colours = lax.optimization_barrier((compiled, colours))
     if isinstance(alphas, tuple):
         alphas = compiled.real_alphas(alphas)
-    potentials = prepare(*compiled.operands(), alphas, temperature)
+    potentials = prepare(*compiled.operands(), alphas, temperature, is_ample)
     potentials = potentials if colours is None else potentials.coloured(colours)
     messages = None if start is None else start.for_model(compiled, potentials)
     fits = exponential_form.fits(*lax.stop_gradient((potentials, messages)))
@@ -96,7 +119,7 @@ def _solve(
     throw: bool,
 ) -> Outcome:
     """`schedule` is given for a forest under `Converge`, where alpha is 1 or may turn out to be."""
-    is_direct = schedule is not None and all(table.alpha is None for table in potentials.tables)
+    is_direct = schedule is not None and not potentials.alphas
 
     def solve_in(form: Form) -> Outcome:
         if schedule is not None and is_direct:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from alphamp.discrete.form import FirstMessage, Form, Messages
+from alphamp.discrete.log_form import is_conceivable, message_floor
 from alphamp.discrete.potentials import Alpha, Potentials, all_of, is_forbidden, times
 from alphamp.factors import dense
 from alphamp.numerics.contraction import summed_product
@@ -27,10 +28,16 @@ from alphamp.numerics.elementary import (
     smaller,
 )
 from alphamp.numerics.primitives import materialise
+from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.problem import largest_magnitude
 
 # Products of weights and cavities stay within exp(+-70), which leaves float32 its seven digits.
 _EXPONENT_BUDGET = 70.0
+
+
+def may_fit(potentials: Potentials) -> bool:
+    """False if the kinds of factor alone rule this form out."""
+    return OddsForm.suits(potentials) or all(term.is_soft_pair for term in potentials.kinds)
 
 
 def fits(potentials: Potentials, start: Messages | None) -> jax.Array:
@@ -45,7 +52,15 @@ def fits(potentials: Potentials, start: Messages | None) -> jax.Array:
         sizes += [times(alpha, m) for alpha, m in zip(potentials.row_alpha, start, strict=True)]
     # At alpha = 0 the weights are the potentials themselves, and their sums must stay precise.
     moderate = potentials.widest_span < 1e4
-    return all_of([largest_magnitude(sizes) <= limit, moderate, ~potentials.has_reachable_zero])
+    flags = [moderate, ~potentials.has_reachable_zero]
+    if potentials.kinds and OddsForm.suits(potentials):
+        # A sure bit has no log-odds, and a constraint would pass its certainty on.
+        flags.append(~is_dead(potentials.unary[0]).any())
+        flags += [~t.has_small_alpha for t in potentials.kinds if t.has_small_alpha is not None]
+    else:
+        sizes += [times(term.alpha, potentials.widest_span / 2) for term in potentials.kinds]
+        flags += [~term.has_zeros for term in potentials.kinds]
+    return all_of([largest_magnitude(sizes) <= limit, *flags])
 
 
 class ExponentialForm(Form):
@@ -98,16 +113,23 @@ class ExponentialForm(Form):
         ]
         rows = zip(potentials.at_rows(peaked), potentials.row_alpha, x, strict=True)
         masses = [materialise(exp(b - times(alpha, m))) for b, alpha, m in rows]
-        means = layout.join_runs(
-            [
-                [self._mean_weight(number, run, masses) for run in range(len(block.runs))]
-                for number, block in enumerate(layout.blocks)
-            ]
-        )
-        return tuple(map(self._power_log, map(materialise, means), potentials.row_alpha))
+        means = [
+            [self._mean_weight(number, run, masses) for run in range(len(block.runs))]
+            for number, block in enumerate(layout.blocks)
+        ]
+        if not layout.kinds:  # one logarithm a class is less to compile
+            joined = map(materialise, layout.join_runs(means))
+            return tuple(map(self._power_log, joined, potentials.row_alpha))
+        updates = [
+            list(map(self._power_log, map(materialise, own), table.run_alphas))
+            for own, table in zip(means, potentials.tables, strict=True)
+        ]
+        for block, term in zip(layout.kinds, potentials.kinds, strict=True):
+            updates.append([term.update_in_probabilities(layout, block, masses)])
+        return layout.join_runs(updates)
 
     def first_messages(self, cavities: Sequence[jax.Array]) -> list[FirstMessage]:
-        masses = [materialise(exp(cavity)) for cavity in cavities]
+        masses = [materialise(exp(smaller(cavity, 80))) for cavity in cavities]
         return [
             FirstMessage(
                 self._power_log(
@@ -132,15 +154,33 @@ class OddsForm(ExponentialForm):
     @staticmethod
     def suits(potentials: Potentials) -> bool:
         layout = potentials.layout
-        return [c.width for c in layout.classes] == [2] and layout.linked == 1
+        is_binary = [c.width for c in layout.classes] == [2] and layout.linked == 1
+        return is_binary and all(block.has_odds for block in layout.kinds)
 
     def enter(self, messages: Messages) -> Any:
         return (messages[0][1] - messages[0][0],)
 
     def leave(self, x: Any) -> Messages:
-        return (materialise(x[0] * jnp.array([[-0.5], [0.5]], x[0].dtype)),)
+        centred = x[0] * jnp.array([[-0.5], [0.5]], x[0].dtype)
+        if self.potentials.kinds:  # whose messages are unbounded, and precise only near zero
+            is_constraint = jnp.arange(len(x[0])) >= self._tabulated_rows
+            centred -= lax.stop_gradient(jnp.where(is_constraint, jnp.abs(x[0]) / 2, 0))
+        return (materialise(centred),)
+
+    @property
+    def _tabulated_rows(self) -> int:
+        return sum(block.size * len(block.slots) for block in self.potentials.layout.blocks)
+
+    def active(self, x: Any) -> Any:
+        if not self.potentials.kinds:
+            return None
+        odds = self.potentials.layout.classes[0].wiring.spread(self.anchor(x)[0], 0)
+        return (is_conceivable(-jnp.abs(odds)),)
 
     def residual(self, x: Any, updated: Any) -> jax.Array:
+        if self.potentials.kinds:
+            low = message_floor(self.potentials) / 2
+            x, updated = jax.tree.map(lambda odds: jnp.clip(odds, low, -low), (x, updated))
         return largest_magnitude(jax.tree.map(jnp.subtract, updated, x))
 
     def summary(self, x: Any) -> Any:
@@ -165,6 +205,16 @@ class OddsForm(ExponentialForm):
         layout = self.potentials.layout
         alpha = _flat(self.potentials.row_alpha[0])
         cavity = layout.classes[0].wiring.spread(anchor[0], 0) - times(alpha, x[0])
+        count = self._tabulated_rows
+        updates = [self._from_tables(cavity[:count])] if count else []
+        for block, term in zip(layout.kinds, self.potentials.kinds, strict=True):
+            floor = message_floor(self.potentials)
+            updates.append(term.update_in_odds(block, cavity, floor))
+        return (jnp.concatenate(updates),)
+
+    def _from_tables(self, cavity: jax.Array) -> jax.Array:
+        layout, alpha = self.potentials.layout, _flat(self.potentials.row_alpha[0])
+        alpha = alpha if alpha is None or alpha.ndim == 0 else alpha[: len(cavity)]
         # One number holds both masses: the likelier state has 1, and the sign says which it is.
         sign = jnp.where(cavity > 0, 1, -1).astype(cavity.dtype)
         lesser = materialise(sign * exp(-sign * cavity))
@@ -185,7 +235,7 @@ class OddsForm(ExponentialForm):
                         jnp.where(near, high - low, high),
                     )
                 ratios.append(divide(high, low))
-        return (self._power_log(materialise(jnp.concatenate(ratios)), alpha),)
+        return self._power_log(materialise(jnp.concatenate(ratios)), alpha)
 
 
 def _probability(odds: jax.Array) -> jax.Array:

@@ -64,7 +64,7 @@ class Form(Problem):
         colours = 1 if potentials.colouring is None else potentials.colouring.colours
         reach = (2 / jnp.maximum(1, jnp.maximum(-least, most))).astype(dtype)
         # Around hard zeros the last digits of agreement can take thousands of sweeps.
-        slack = jnp.where(potentials.has_reachable_zero, SLACK, SLACK / 10).astype(dtype)
+        slack = jnp.where(potentials.has_zeros, SLACK, SLACK / 10).astype(dtype)
         return Policy(damping, potentials.rounding, steps, colours, reach, slack)
 
     def colours(self) -> Any:
@@ -167,7 +167,8 @@ class Form(Problem):
         potentials, layout = self.potentials, self.potentials.layout
         rows = layout.rows
         marginals, terms = self.normalised_beliefs(messages)
-        firsts = self.first_messages(self.cavities(marginals, messages))
+        cavities = self.cavities(marginals, messages)
+        firsts = self.first_messages(cavities)
         exponents, shifts = [], []
         for block, first in zip(layout.blocks, firsts, strict=True):
             head, *tail = layout.slots_of(block, messages)
@@ -175,6 +176,10 @@ class Form(Problem):
             exponents.append([rows.part(first.value, 0, block.size) - head, *tail])
             zeros = rows.per_row(jnp.zeros(block.size, head.dtype))
             shifts.append([zeros + first.shift] + [zeros] * len(tail))
+        for block, term in zip(layout.kinds, potentials.kinds, strict=True):
+            exponent, shift = term.log_z_rows(layout, block, cavities, messages)
+            exponents.append([exponent])
+            shifts.append([shift])
         exponents, shifts = layout.join_slots(exponents), layout.join_slots(shifts)
         for number, log_q in enumerate(map(materialise, potentials.at_rows(marginals))):
             x = materialise(jnp.where(is_dead(log_q), 0, exponents[number]))

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 
 from alphamp.discrete.form import FirstMessage, Form, Messages
 from alphamp.discrete.potentials import (
-    BlockTables,
     Potentials,
     at_message_rows,
     below_top,
@@ -17,21 +16,14 @@ from alphamp.discrete.potentials import (
 )
 from alphamp.factors import dense
 from alphamp.numerics.elementary import (
-    SERIES_REACH,
-    divide,
     exp,
     larger,
     scaled_expm1,
-    scaled_log1p,
     smaller,
 )
-from alphamp.numerics.means import logsumexp
+from alphamp.numerics.means import logsumexp, may_use_series, over_alpha
 from alphamp.numerics.primitives import materialise
-from alphamp.numerics.sentinels import DEAD, DEAD_BELOW, LOWEST, is_dead
-
-# At alpha <= 0 a hard zero has infinite weight. This stands for its log: it outweighs any finite
-# cavity, and a dead one outweighs it.
-_VETO = 1e27
+from alphamp.numerics.sentinels import DEAD, LOWEST, VETO, is_dead
 
 
 def message_floor(potentials: Potentials) -> jax.Array:
@@ -43,9 +35,9 @@ def message_floor(potentials: Potentials) -> jax.Array:
     return larger(-4 * potentials.total_span - 1000, LOWEST)
 
 
-def _may_use_series(table: BlockTables, alpha: Any) -> jax.Array:
-    """Whether dividing a log by alpha would lose digits that the series can keep."""
-    return (jnp.abs(alpha) < 0.25) & (-alpha * table.span < 60)
+def is_conceivable(log_q: jax.Array) -> jax.Array:
+    """Messages to states of probability zero may be running away, as would their tangents."""
+    return log_q > math.log(jnp.finfo(log_q.dtype).tiny) - 17
 
 
 class LogForm(Form):
@@ -63,11 +55,11 @@ class LogForm(Form):
             if alpha is not None:
                 dead, positive = is_dead(theta), alpha > 1e-15
                 finite = jnp.where(dead, 0, theta)
-                usable = jnp.where(_may_use_series(table, alpha), finite, 0)
+                usable = jnp.where(may_use_series(alpha, table.span), finite, 0)
                 at_zero = jnp.where(positive, -1 / jnp.where(positive, alpha, 1), 0)
                 weight = jnp.where(dead, at_zero, scaled_expm1(usable, alpha))
                 series_weights.append(dense.arrange(weight, block.widths, block.runs, rows))
-                theta = jnp.where(dead, jnp.where(positive, DEAD, _VETO), alpha * finite)
+                theta = jnp.where(dead, jnp.where(positive, DEAD, VETO), alpha * finite)
             exponents.append(dense.arrange(theta, block.widths, block.runs, rows))
         self.exponents, self.series_weights = tuple(exponents), tuple(series_weights)
 
@@ -80,7 +72,9 @@ class LogForm(Form):
         layout, tables = self.potentials.layout, self.potentials.tables
         if not self.series_weights:
             return list(map(materialise, cavities))
-        eligible = at_message_rows(layout, [_may_use_series(t, t.alpha) for t in tables])
+        flags = [may_use_series(table.alpha, table.span) for table in tables]
+        flags += [jnp.array(False)] * len(layout.kinds)  # which scale their own
+        eligible = at_message_rows(layout, flags)
         scaled = []
         for cavity, flags in zip(map(materialise, cavities), eligible, strict=True):
             mass = materialise(logsumexp(cavity, layout.rows.state_axis))
@@ -101,7 +95,7 @@ class LogForm(Form):
                 yield dense.log_sum_product(exponents, dense.inputs_of(run, slots, rows), rows)
             return
 
-        eligible = _may_use_series(table, table.alpha)
+        eligible = may_use_series(table.alpha, table.span)
         for k, (run, alpha) in enumerate(zip(block.runs, table.run_alphas, strict=True)):
             assert alpha is not None
             may_use = repeat_rows(eligible, len(run), rows)
@@ -109,11 +103,7 @@ class LogForm(Form):
             total = materialise(dense.log_sum_product(self.exponents[number][k], inputs, rows))
             masses = [materialise(exp(smaller(c, 1))) for c in inputs]
             mean = dense.sum_product(self.series_weights[number][k], masses, rows)
-            dead = jnp.abs(total) > -DEAD_BELOW
-            near = may_use & (jnp.abs(total) < SERIES_REACH)
-            plain = divide(jnp.where(dead | near, 0, total), jnp.where(dead | near, 1, alpha))
-            value = jnp.where(near, scaled_log1p(jnp.where(near, mean, 0), alpha), plain)
-            yield jnp.where(dead, DEAD, larger(value, 1e3 * LOWEST))
+            yield over_alpha(total, alpha, mean, may_use)
 
     def update_from(self, anchor: Any, x: Any) -> Any:
         return self.enter(self._updates(self._scaled(self.cavities(anchor, x))))
@@ -121,6 +111,8 @@ class LogForm(Form):
     def _updates(self, cavities: Sequence[jax.Array]) -> Messages:
         layout = self.potentials.layout
         updates = [list(self._block_updates(n, cavities)) for n in range(len(layout.blocks))]
+        for block, term in zip(layout.kinds, self.potentials.kinds, strict=True):
+            updates.append([term.update_in_logs(layout, block, cavities)])
         return tuple(map(materialise, layout.join_runs(updates)))
 
     def unscaled_updates(self, cavities: Sequence[jax.Array]) -> Messages:
@@ -139,7 +131,7 @@ class LogForm(Form):
             FirstMessage(
                 next(self._block_updates(number, cavities)),
                 self.potentials.tempered(table.top),
-                table.alpha is not None and _may_use_series(table, table.alpha),
+                table.alpha is not None and may_use_series(table.alpha, table.span),
             )
             for number, table in enumerate(self.potentials.tables)
         ]
@@ -152,8 +144,5 @@ class LogForm(Form):
         )
 
     def active(self, x: Any) -> Any:
-        """Messages to states of probability zero may be running away, as would their tangents."""
-        least = math.log(jnp.finfo(self.floor.dtype).tiny) - 17
-        return tuple(
-            log_q > least for log_q in self.potentials.at_rows(self.normalised_beliefs(x)[0])
-        )
+        log_q = self.potentials.at_rows(self.normalised_beliefs(x)[0])
+        return tuple(map(is_conceivable, log_q))

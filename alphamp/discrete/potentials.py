@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from alphamp.discrete.structured import KindTerm
 from alphamp.factors import dense
 from alphamp.graph.layout import Block, Layout
 from alphamp.graph.wiring import take
@@ -60,11 +61,21 @@ class Potentials(eqx.Module):
     widest_span: jax.Array
     total_span: jax.Array  # no message on a tree is larger
     rounding: jax.Array
+    kinds: tuple[KindTerm, ...]
     colouring: Colouring | None = None  # for sequential sweeps
 
     @property
+    def alphas(self) -> list[jax.Array]:
+        """Of the blocks, unless it is a literal 1."""
+        return [term.alpha for term in self.tables + self.kinds if term.alpha is not None]
+
+    @property
+    def has_zeros(self) -> jax.Array:
+        return self.has_reachable_zero | ~all_of([~term.has_zeros for term in self.kinds])
+
+    @property
     def alpha_range(self) -> tuple[jax.Array, jax.Array]:
-        alphas = [lax.stop_gradient(t.alpha) for t in self.tables if t.alpha is not None]
+        alphas = lax.stop_gradient(self.alphas)
         joined = _joined(alphas or [jnp.ones(1)], self.rounding.dtype)
         return joined.min(), joined.max()
 
@@ -77,11 +88,11 @@ class Potentials(eqx.Module):
 
     @property
     def is_bp(self) -> jax.Array:
-        return all_of([jnp.all(t.alpha == 1) for t in self.tables if t.alpha is not None])
+        return all_of([jnp.all(alpha == 1) for alpha in self.alphas])
 
     @property
     def has_nonpositive_alpha(self) -> jax.Array:
-        return ~all_of([jnp.all(t.alpha > 0) for t in self.tables if t.alpha is not None])
+        return ~all_of([jnp.all(alpha > 0) for alpha in self.alphas])
 
     def tempered(self, x: jax.Array) -> jax.Array:
         return tempered(x, self.temperature)
@@ -148,11 +159,13 @@ def pooled(layout: Layout, tables: Sequence[jax.Array], dtype: Any) -> jax.Array
 def prepare(
     layout: Layout,
     unary: jax.Array,
-    tables: Sequence[jax.Array],
+    tables: Sequence[Any],
     alphas: Alphas,
     temperature: jax.Array | None,
+    is_ample: bool = False,
 ) -> Potentials:
-    rows, dtype = layout.rows, jnp.result_type(jnp.float32, unary, *tables)
+    """`is_ample` promises that no structured kind has a small alpha, which spares compilation."""
+    rows, dtype = layout.rows, jnp.result_type(jnp.float32, unary, *jax.tree.leaves(tables))
     alphas = jax.tree.map(lambda alpha: jnp.asarray(alpha, dtype), alphas)
     valid = [jnp.all(jnp.abs(alpha) <= LARGEST_ALPHA) for alpha in jax.tree.leaves(alphas)]
     alphas = jax.tree.map(
@@ -161,13 +174,19 @@ def prepare(
     temperature, is_positive = checked_temperature(temperature, dtype)
     valid.append(is_positive)
 
-    tables = [table.astype(dtype) for table in tables]
+    tables = jax.tree.map(lambda x: x.astype(dtype), tables)
     pool = pooled(layout, tables, dtype)
     unary, constants, tops = prepare_unary(layout, unary.astype(dtype), pool, temperature)
     by_class = layout.split_variables(unary, DEAD)
 
+    by_block = _block_alphas(layout, alphas)
+    kinds = tuple(
+        KindTerm(tables[block.group], block, alpha, temperature, dtype, is_ample)
+        for block, alpha in zip(layout.kinds, by_block[len(layout.blocks) :], strict=True)
+    )
+    valid += [term.is_valid for term in kinds]
     blocks, zeros = [], []
-    for block, alpha in zip(layout.blocks, _block_alphas(layout, alphas), strict=True):
+    for block, alpha in zip(layout.blocks, by_block, strict=False):
         if block.group is not None and block.entries is None:
             values = rows.oriented(tables[block.group].reshape(-1, math.prod(block.widths)))
             values = values if rows.state_axis else materialise(values)
@@ -184,7 +203,7 @@ def prepare(
 
     # Every reduction is a kernel to compile, so all the extremes are found in one.
     unary_span = rows.max(jnp.where(is_dead(unary), 0, -lax.stop_gradient(unary)))
-    table_spans = _joined([table.span for table in blocks], dtype)
+    table_spans = _joined([term.span for term in (*blocks, *kinds)], dtype)
     spans = _joined([unary_span, table_spans], dtype)
     every_top = _joined(tops, dtype)
     highest, lowest, has_zero, widest_table, widest, widest_telling = _maxima(
@@ -200,7 +219,9 @@ def prepare(
         unary=by_class,
         tables=tuple(blocks),
         row_alpha=at_message_rows(
-            layout, [table.alpha for table in blocks], uniform=not isinstance(alphas, tuple)
+            layout,
+            [term.alpha for term in (*blocks, *kinds)],
+            uniform=not isinstance(alphas, tuple),
         ),
         temperature=temperature,
         constants=constants,
@@ -208,8 +229,9 @@ def prepare(
         is_hopeless=is_dead(-lowest),
         has_reachable_zero=has_zero > 0,
         widest_span=widest_table,
-        total_span=widest * (unary_span.size + sum(block.size for block in layout.blocks)),
+        total_span=widest * (unary_span.size + sum(block.size for block in layout.every_block)),
         rounding=8 * jnp.finfo(dtype).eps * widest_telling,
+        kinds=kinds,
     )
 
 
@@ -275,12 +297,15 @@ def _bottoms(
 
 def _block_alphas(layout: Layout, alphas: Alphas) -> list[Alpha]:
     if not isinstance(alphas, tuple):
-        return [alphas] * len(layout.blocks)
+        return [alphas] * len(layout.every_block)
     sized = zip(alphas, layout.group_sizes, strict=True)
     by_factor = jnp.concatenate(
         [jnp.broadcast_to(alpha, size) for alpha, size in sized] or [jnp.ones(0)]
     )
-    return [by_factor[b.factors] if b.group is None else alphas[b.group] for b in layout.blocks]
+    tabulated = [
+        by_factor[b.factors] if b.group is None else alphas[b.group] for b in layout.blocks
+    ]
+    return tabulated + [alphas[block.group] for block in layout.kinds]
 
 
 def repeat_rows(values: Any, count: int, rows: Rows) -> Any:
@@ -294,7 +319,7 @@ def at_message_rows(layout: Layout, by_block: Sequence[Any], uniform: bool = Fal
         return tuple(by_block[:1]) * layout.linked
     return layout.join_slots(
         [
-            [layout.rows.per_row(jnp.broadcast_to(values.ravel(), block.size))] * len(block.slots)
-            for block, values in zip(layout.blocks, by_block, strict=True)
+            [layout.rows.per_row(jnp.tile(x.ravel(), block.size // x.size))] * len(block.slots)
+            for block, x in zip(layout.every_block, by_block, strict=True)
         ]
     )

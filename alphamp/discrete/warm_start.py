@@ -1,5 +1,6 @@
 """Messages from an earlier solve, made safe to start from."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -14,16 +15,16 @@ from alphamp.numerics.sentinels import DEAD
 _MARGIN = 10.0
 
 
-def same_parameters(old: tuple[jax.Array, ...], new: tuple[jax.Array, ...]) -> jax.Array:
+def same_parameters(old: Sequence[jax.Array], new: Sequence[jax.Array]) -> jax.Array:
     return all_of([jnp.array_equal(a, b, equal_nan=True) for a, b in zip(old, new, strict=True)])
 
 
 class WarmStart(NamedTuple):
     messages: Messages
-    parameters: tuple[jax.Array, ...]  # the unary and the tables that they were computed for
+    parameters: list[jax.Array]  # the unary and the tables that they were computed for
 
     def is_for(self, compiled: Compiled) -> jax.Array:
-        return same_parameters(self.parameters, (compiled.unary, *compiled.tables))
+        return same_parameters(self.parameters, compiled.parameters)
 
     def for_model(self, compiled: Compiled, potentials: Potentials) -> Messages:
         """The messages, less any verdict of "impossible" if the parameters have changed.
@@ -45,7 +46,7 @@ def start_at(
 ) -> WarmStart:
     """Messages that put all belief on one assignment, unless the given ones are for this model."""
     compiled = jax.lax.stop_gradient(compiled)
-    layout, unary, parameters = compiled.layout, compiled.unary, (compiled.unary, *compiled.tables)
+    layout, unary, parameters = compiled.layout, compiled.unary, compiled.parameters
     state = jnp.where(is_wanted, assignment, -1).reshape(-1, 1)
     logs = jnp.where((state < 0) | (state == jnp.arange(unary.shape[-1])), 0, DEAD)
     logs = layout.rows.oriented(logs.astype(jnp.result_type(*parameters)))

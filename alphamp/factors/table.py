@@ -1,15 +1,15 @@
 """Factors given as dense tables."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from alphamp.factors.arrays import FrozenIndices, as_parameter
+from alphamp.factors.group import FactorGroup
 
 
-class Table(eqx.Module):
+class Table(FactorGroup):
     """A group of factors of one arity n, each a table of log-potentials.
 
     Args:
@@ -19,20 +19,17 @@ class Table(eqx.Module):
     """
 
     log_table: jax.Array
-    indices: FrozenIndices = eqx.field(static=True)
 
     def __init__(self, scopes: ArrayLike | FrozenIndices, log_table: ArrayLike) -> None:
-        frozen = isinstance(scopes, FrozenIndices)
-        self.indices = scopes if frozen else FrozenIndices(scopes, "scopes")
+        super().__init__(scopes)
         self.log_table = as_parameter(log_table, "log_table")
-
-    @property
-    def scopes(self) -> np.ndarray:
-        return self.indices.array
 
     def replace(self, *, log_table: ArrayLike) -> "Table":
         """The same scopes with other potentials."""
         return Table(self.indices, log_table)
+
+    def with_parameter(self, value: ArrayLike) -> "Table":
+        return self.replace(log_table=value)
 
 
 def real_entries(shape: tuple[int, ...], counts: jax.Array | np.ndarray) -> jax.Array:

@@ -9,6 +9,8 @@ import numpy as np
 
 from alphamp.graph.structure import Structure
 
+_WIDEST_CLIQUE = 64
+
 
 @functools.lru_cache(maxsize=64)
 def colours(structure: Structure) -> np.ndarray:
@@ -39,13 +41,18 @@ def neighbours_in(groups: Sequence[np.ndarray], count: int) -> Any:
     # SciPy is slow to import, and many programs never come here.
     from scipy.sparse import csr_array
 
-    pairs = [np.zeros((0, 2), np.int32)] + [
-        scopes[:, list(itertools.permutations(range(scopes.shape[1]), 2))].reshape(-1, 2)
-        for scopes in groups
-        if scopes.shape[1] > 1
-    ]
-    first, second = np.concatenate(pairs).T
+    pairs = np.concatenate([np.zeros((0, 2), np.int32), *map(_pairs, groups)])
+    first, second = pairs[(pairs[:, 0] >= 0) & (pairs[:, 1] >= 0)].T
     return csr_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+
+
+def _pairs(scopes: np.ndarray) -> np.ndarray:
+    """A wide scope counts in pieces, or its pairs and its colours would be too many to afford."""
+    if scopes.shape[1] > _WIDEST_CLIQUE:
+        padding = [(0, 0), (0, -scopes.shape[1] % _WIDEST_CLIQUE)]
+        scopes = np.pad(scopes, padding, constant_values=-1).reshape(-1, _WIDEST_CLIQUE)
+    places = np.array(list(itertools.permutations(range(scopes.shape[1]), 2)), int)
+    return scopes[:, places].reshape(-1, 2)
 
 
 def depths(adjacency: Any) -> np.ndarray:

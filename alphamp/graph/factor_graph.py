@@ -11,15 +11,15 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from alphamp.factors.arrays import FrozenIndices, as_parameter
-from alphamp.factors.table import Table
+from alphamp.factors.group import FactorGroup
 from alphamp.graph import evidence as observations
 from alphamp.graph import lookup
 from alphamp.graph.colouring import colours
 from alphamp.graph.model import DiscreteModel, with_fields
 from alphamp.graph.names import Labels, Names, checked_names, state_labels
 from alphamp.graph.planning import Plan, plan
-from alphamp.graph.structure import Group, Structure
-from alphamp.graph.validation import check_values, checked
+from alphamp.graph.structure import Structure
+from alphamp.graph.validation import check_values, checked, described
 
 
 class FactorGraph(DiscreteModel, eqx.Module):
@@ -38,14 +38,14 @@ class FactorGraph(DiscreteModel, eqx.Module):
     """
 
     unary: jax.Array | None
-    groups: tuple[Table, ...]
+    groups: tuple[Any, ...]  # each a `Table` or a `Kind`
     structure: Structure = eqx.field(static=True)
 
     def __init__(
         self,
         unary: ArrayLike | None = None,
         states: ArrayLike | None = None,
-        factors: Mapping[str, Table] | None = None,
+        factors: Mapping[str, FactorGroup] | None = None,
         names: Iterable[str] | None = None,
         state_names: Iterable[Any] | None = None,
     ) -> None:
@@ -59,7 +59,7 @@ class FactorGraph(DiscreteModel, eqx.Module):
         factors = {} if factors is None else factors
         self.structure = _structure(counts, width, factors, naming)
         self.groups = tuple(factors.values())
-        check_values(self.structure, self.unary, self.tables)
+        check_values(self.structure, self.unary, self.groups)
 
     @property
     def group_names(self) -> tuple[str, ...]:
@@ -117,12 +117,23 @@ class FactorGraph(DiscreteModel, eqx.Module):
     def scope(self, factor: str | Sequence[Any]) -> Labels | tuple[int, ...]:
         """The variables along the axes of a factor's table, by name if they have names."""
         group, row = self.locate(factor)
-        indices, names = self.factors[group].scopes[row].tolist(), self.names
+        scope, names = self.factors[group].scopes[row], self.names
+        indices = scope[scope >= 0].tolist()
         return tuple(names[index] for index in indices) if names else tuple(indices)
 
     @property
     def plan(self) -> Plan:
         return plan(self.structure)
+
+    @property
+    def tables(self) -> tuple[Any, ...]:
+        if not self.structure.has_kinds:
+            return tuple(group.log_table for group in self.groups)
+        contracted = self.structure.contracted
+        return tuple(
+            own.tuned() if n in contracted else own.table(g.widths) if g.formula else own.log_table
+            for n, (g, own) in enumerate(zip(self.structure.groups, self.groups, strict=True))
+        )
 
     @property
     def colours(self) -> np.ndarray:
@@ -131,17 +142,17 @@ class FactorGraph(DiscreteModel, eqx.Module):
     @property
     def has_batched_parameters(self) -> bool:
         """True of a graph that has come out of `vmap`, and can only go back into one."""
-        shapes = zip(self.tables, self.structure.groups, strict=True)
+        shapes = [shape for group in self.structure.groups for shape in group.parameter_shapes]
         batched_unary = self.unary is not None and self.unary.ndim != len(self.shape) + 1
-        return batched_unary or any(table.shape != group.table_shape for table, group in shapes)
+        return batched_unary or shapes != [x.shape for x in jax.tree.leaves(self.groups)]
 
     def replace(
         self, *, unary: ArrayLike | None = None, factors: Mapping[str, Any] | None = None
     ) -> "FactorGraph":
         """A graph with other parameters.
 
-        `factors` maps a name to a new `Table`, or to new log-potentials for the same scopes.
-        Groups that it does not name stay, and a new name adds a group.
+        `factors` maps a name to a new group, or to an array for the same scopes: a table's
+        log-potentials, or a kind's first parameter. Groups that it does not name stay, and a new name adds a group.
         """
         if unary is not None:
             unary = as_parameter(unary, "unary")
@@ -152,16 +163,14 @@ class FactorGraph(DiscreteModel, eqx.Module):
                 )
         merged, given = self.factors, factors or {}
         for name, group in given.items():
-            is_array = name in merged and not isinstance(group, Table)
-            merged[name] = merged[name].replace(log_table=group) if is_array else group
+            is_array = name in merged and not isinstance(group, FactorGroup)
+            merged[name] = merged[name].with_parameter(group) if is_array else group
         structure = self.structure
         if given:
             structure = _structure(
                 structure.counts, structure.width, merged, self._names_in(merged)
             )
-        check_values(
-            structure, unary, [g.log_table if n in given else None for n, g in merged.items()]
-        )
+        check_values(structure, unary, [g if n in given else None for n, g in merged.items()])
         new_unary = self.unary if unary is None else unary
         return with_fields(
             self, unary=new_unary, groups=tuple(merged.values()), structure=structure
@@ -199,7 +208,7 @@ class FactorGraph(DiscreteModel, eqx.Module):
         """`unary`, or zeros if the graph has none."""
         if self.unary is not None:
             return self.unary
-        dtype = np.result_type(*(table.dtype for table in self.tables)) if self.groups else float
+        dtype = np.result_type(*[x.dtype for x in jax.tree.leaves(self.groups)] or [float])
         return as_parameter(np.zeros((*self.shape, self.width), dtype), "unary")
 
     def __repr__(self) -> str:
@@ -240,12 +249,9 @@ def _state_counts(unary: jax.Array | None, states: Any) -> tuple[FrozenIndices, 
 
 
 def _structure(
-    counts: FrozenIndices, width: int, factors: Mapping[str, Table], names: Names | None
+    counts: FrozenIndices, width: int, factors: Mapping[str, Any], names: Names | None
 ) -> Structure:
     if not isinstance(factors, Mapping):
         raise TypeError('factors must be a dict of groups by name, such as {"pair": Table(..)}')
-    for name, group in factors.items():
-        if not isinstance(group, Table):
-            raise TypeError(f"group {name!r} must be a Table, not {type(group).__name__}")
-    groups = tuple(Group(name, g.indices, g.log_table.shape) for name, g in factors.items())
+    groups = tuple(described(name, group, counts) for name, group in factors.items())
     return checked(Structure(counts, width, groups, names))

@@ -6,7 +6,7 @@ shape, and each slot of a block owns a contiguous run of rows.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -44,6 +44,22 @@ class Block(eqx.Module):
     factors: Indices | None  # each factor's number in the whole graph, unless `group` is set
 
 
+class KindBlock(eqx.Module):
+    """A group whose messages come from its kind. Its rows are one run: slot after slot."""
+
+    group: int = eqx.field(static=True)
+    shape: tuple[int, int, int] = eqx.field(static=True)  # states, slots and factors
+    slots: tuple[Slot] = eqx.field(static=True)
+    has_odds: bool = eqx.field(static=True)  # whether its kind's log-odds form can serve
+    real: Indices | None  # (slots, factors); false on padding
+
+    runs: ClassVar[tuple[Run, ...]] = ((0,),)
+
+    @property
+    def size(self) -> int:
+        return self.shape[1] * self.shape[2]
+
+
 class Layout(eqx.Module):
     rows: Rows = eqx.field(static=True)
     classes: tuple[StateClass, ...]
@@ -60,6 +76,12 @@ class Layout(eqx.Module):
     forest_steps: Any
     # In a stack, which variables are real. One more follows them, which the padded factors join.
     real: Indices | None = None
+    kinds: tuple[KindBlock, ...] = ()
+
+    @property
+    def every_block(self) -> tuple[Block | KindBlock, ...]:
+        """In the order of their rows."""
+        return self.blocks + self.kinds
 
     def visible(self, by_variable: jax.Array, fill: float) -> jax.Array:
         """Results, with a stack's padding hidden."""
@@ -68,21 +90,21 @@ class Layout(eqx.Module):
         real = jnp.expand_dims(self.real, range(1, by_variable.ndim))
         return jnp.where(real, by_variable[:-1], fill)
 
-    def slots_of(self, block: Block, arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    def slots_of(self, block: Block | KindBlock, arrays: Sequence[jax.Array]) -> list[jax.Array]:
         """Cut a block's rows, slot by slot, from one array a class."""
         return [self.rows.part(arrays[s.state_class], s.start, block.size) for s in block.slots]
 
     def join_runs(self, by_block: Sequence[Sequence[jax.Array]]) -> tuple[jax.Array, ...]:
         """One array a class, from an array for each run of each block."""
         parts: list[list[jax.Array]] = [[] for _ in range(self.linked)]
-        for block, arrays in zip(self.blocks, by_block, strict=True):
+        for block, arrays in zip(self.every_block, by_block, strict=True):
             for run, array in zip(block.runs, arrays, strict=True):
                 parts[block.slots[run[0]].state_class].append(array)
         return tuple(map(self.rows.join, parts))
 
     def join_slots(self, by_block: Sequence[Sequence[jax.Array]]) -> tuple[jax.Array, ...]:
         """The inverse of `slots_of`, for all blocks."""
-        pairs = zip(self.blocks, by_block, strict=True)
+        pairs = zip(self.every_block, by_block, strict=True)
         return self.join_runs(
             [[self.rows.join([x[s] for s in run]) for run in b.runs] for b, x in pairs]
         )
@@ -90,7 +112,7 @@ class Layout(eqx.Module):
     @property
     def linked(self) -> int:
         """The classes that have a message array. Those without a factor come after them."""
-        return len({slot.state_class for block in self.blocks for slot in block.slots})
+        return len({slot.state_class for block in self.every_block for slot in block.slots})
 
     def split_variables(self, values: jax.Array, fill: float) -> tuple[jax.Array, ...]:
         """From a row a variable in the user's order to one array a class."""

@@ -104,10 +104,12 @@ def factor_place(structure: Structure, factor: str | Sequence[Any]) -> tuple[str
             )
         return places[factor]
     scope = [variable_index(structure, variable) for variable in factor]
+    for group in structure.groups:
+        if group.arity == len(scope) or (group.formula and group.arity > len(scope)):
+            padded = scope + [-1] * (group.arity - len(scope))
+            for row in np.flatnonzero((group.scopes == padded).all(axis=1)):
+                return group.name, int(row)
     groups = [group for group in structure.groups if group.arity == len(scope)]
-    for group in groups:
-        for row in np.flatnonzero((group.scopes == scope).all(axis=1)):
-            return group.name, int(row)
     for group in groups:
         for other in group.scopes[(np.sort(group.scopes) == sorted(scope)).all(axis=1)]:
             order = tuple(factor[scope.index(variable)] for variable in other)

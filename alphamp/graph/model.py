@@ -1,7 +1,6 @@
 """What a single graph and a stack of graphs have in common."""
 
 import abc
-import copy
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -10,8 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from alphamp.factors.kind import Kind
 from alphamp.graph.evidence import checked_states
 from alphamp.graph.layout import Layout
+from alphamp.numerics.modules import with_fields as with_fields
 
 
 class Compiled(eqx.Module):
@@ -19,9 +20,13 @@ class Compiled(eqx.Module):
 
     layout: Layout
     unary: jax.Array
-    tables: tuple[jax.Array, ...]
+    tables: tuple[Any, ...]
 
-    def operands(self) -> tuple[Layout, jax.Array, tuple[jax.Array, ...]]:
+    @property
+    def parameters(self) -> list[jax.Array]:
+        return jax.tree.leaves((self.unary, self.tables))
+
+    def operands(self) -> tuple[Layout, jax.Array, tuple[Any, ...]]:
         return self.layout, self.unary, self.tables
 
     def real_alphas(self, by_group: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
@@ -31,7 +36,7 @@ class Compiled(eqx.Module):
 
 class DiscreteModel(abc.ABC):
     # Each is a field of one subclass and a property of the other.
-    groups: Any  # a tuple; each has `scopes` and `log_table`
+    groups: Any  # a tuple; each has `scopes`
     group_names: Any
     structure: Any  # equal for models whose messages fit each other
     states: Any
@@ -52,8 +57,14 @@ class DiscreteModel(abc.ABC):
         return dict(zip(self.group_names, self.groups, strict=True))
 
     @property
-    def tables(self) -> tuple[jax.Array, ...]:
-        return tuple(group.log_table for group in self.groups)
+    @abc.abstractmethod
+    def tables(self) -> tuple[Any, ...]:
+        """For each group its log-potentials, or its bare kind if the messages come from that."""
+
+    def kind_of(self, group: int) -> Kind | None:
+        """None for a table."""
+        own = self.groups[group]
+        return own if isinstance(own, Kind) else None
 
     def compiled(self) -> Compiled:
         return Compiled(self.plan.layout, self.full_unary, self.tables)
@@ -91,19 +102,19 @@ def _local_log_potential(model: DiscreteModel, assignment: jax.Array) -> jax.Arr
     x, states = assignment.ravel(), model.states.ravel()
     unary = model.full_unary.reshape(len(x), -1)
     terms = jnp.where((x >= 0) & (x < states), unary[jnp.arange(len(x)), x], -jnp.inf)
-    terms = jnp.where(states > 0, terms, 0).astype(jnp.result_type(unary, *model.tables))
-    for number, (group, table) in enumerate(zip(model.groups, model.tables, strict=True)):
-        count, arity = group.scopes.shape
-        factor = () if table.ndim == arity else (jnp.arange(count),)
-        values = jnp.broadcast_to(table[(*factor, *x[group.scopes.T])], count)
+    terms = jnp.where(states > 0, terms, 0)
+    for number, group in enumerate(model.groups):
+        (count, arity), chosen = group.scopes.shape, x[group.scopes.T]
+        if (kind := model.kind_of(number)) is not None:
+            chosen = jnp.where(group.scopes.T < 0, kind.neutral or 0, chosen)
+            values = kind.bare().log_potential(chosen)
+        else:
+            factor = () if group.log_table.ndim == arity else (jnp.arange(count),)
+            values = group.log_table[(*factor, *chosen)]
+        values, terms = (
+            jnp.broadcast_to(values, count),
+            terms.astype(jnp.result_type(terms, values)),
+        )
         first = group.scopes[:, 0] if arity else jnp.zeros(count, int)
         terms = terms.at[first].add(model.without_padding(number, values))
     return terms.reshape(assignment.shape)
-
-
-def with_fields(module: Any, **fields: Any) -> Any:
-    """A copy of a module with other fields, without running its constructor's checks again."""
-    changed = copy.copy(module)
-    for name, value in fields.items():
-        object.__setattr__(changed, name, value)
-    return changed

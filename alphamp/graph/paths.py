@@ -19,6 +19,8 @@ def find_path(structure: Structure) -> Path | None:
     """Factors on one variable or none may come on top, in groups of their own."""
     linking = [n for n, group in enumerate(structure.groups) if group.size and group.arity > 1]
     links = len(structure.states) - 1
+    if structure.contracted:
+        return None
     if len(linking) != 1 or (scopes := structure.groups[linking[0]].scopes).shape != (links, 2):
         return None
     strides, earlier = scopes[:, 1] - scopes[:, 0], scopes.min(axis=1)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from alphamp.factors.kind import Kind
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import with_fields
 from alphamp.graph.validation import parameters_and_real_entries
@@ -52,8 +53,15 @@ def hardened(graph: FactorGraph) -> tuple[FactorGraph, jax.Array]:
 
 def has_masks(graph: FactorGraph) -> Any:
     """Whether a table on several variables may hold a mask or a hard zero."""
-    tables = [group.log_table for group in graph.groups if group.scopes.shape[1] > 1]
-    if not is_traced(tables):
-        return any((np.asarray(table) < -MASK_DEPTH).any() for table in tables)
+    tables, flags = [], []
+    for group, own in zip(graph.structure.groups, graph.groups, strict=True):
+        if isinstance(own, Kind):
+            with jax.ensure_compile_time_eval():
+                _, span, has_zeros = own.bare().extent(max(group.widths), group.arity)
+                flags.append(jnp.any(span > MASK_DEPTH) | has_zeros)
+        elif group.arity > 1:
+            tables.append(own.log_table)
+    if not is_traced((tables, flags)):
+        return any(flags) or any((np.asarray(table) < -MASK_DEPTH).any() for table in tables)
     arrays = [x for x in parameters_and_real_entries(graph) if x[0].ndim > 2]
-    return jnp.any(jnp.stack([jnp.any(x < -MASK_DEPTH, where=real) for x, real in arrays]))
+    return jnp.any(jnp.stack(flags + [jnp.any(x < -MASK_DEPTH, where=real) for x, real in arrays]))

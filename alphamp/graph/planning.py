@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from alphamp.factors.dense import slot_runs
-from alphamp.graph.layout import Block, Layout, Slot, StateClass
+from alphamp.graph.layout import Block, KindBlock, Layout, Slot, StateClass
 from alphamp.graph.structure import Group, Structure
 from alphamp.graph.wiring import wire
 from alphamp.numerics.rows import Rows
@@ -43,9 +43,13 @@ class Part(NamedTuple):
 def plan(structure: Structure) -> Plan:
     widths = _choose_widths(structure)
     width_of = np.array(widths)[np.searchsorted(widths, structure.states)]
+    contracted = [
+        n for n in structure.contracted if structure.groups[n].scopes.max(initial=-1) >= 0
+    ]
+    kind_widths = _level_widths(width_of, [structure.groups[n].scopes for n in contracted])
     blocks = _merge(structure, list(_parts(structure, width_of)))
-    linked = sorted({width for parts in blocks for width in parts[0].widths})
-    widths = linked + sorted(set(widths) - set(linked))
+    linked = sorted({width for parts in blocks for width in parts[0].widths} | set(kind_widths))
+    widths = linked + sorted(set(np.flatnonzero(np.bincount(width_of)).tolist()) - set(linked))
 
     pool = Pool(
         structure, [p.group for parts in blocks if not _is_plain(structure, parts) for p in parts]
@@ -54,6 +58,8 @@ def plan(structure: Structure) -> Plan:
     class_rows = [
         sum(p.widths.count(w) * len(p.factors) for b in blocks for p in b) for w in widths
     ]
+    for group, width in zip(contracted, kind_widths, strict=True):
+        class_rows[widths.index(width)] += structure.groups[group].scopes.size
     class_offsets, filled = np.cumsum([0, *class_rows]), [0] * len(widths)
     message_rows = [np.full(group.scopes.shape, -1, np.int32) for group in structure.groups]
     built = []
@@ -70,9 +76,18 @@ def plan(structure: Structure) -> Plan:
                 filled[number] += len(part.factors)
         built.append(_block(structure, parts, tuple(slots), pool))
 
+    kinds = []
+    for group, width in zip(contracted, kind_widths, strict=True):
+        number, scopes = widths.index(width), structure.groups[group].scopes
+        kinds.append(_kind_block(structure, group, Slot(number, filled[number])))
+        variables_of_rows[number].append(scopes.T.ravel())
+        rows = class_offsets[number] + filled[number] + np.arange(scopes.size, dtype=np.int32)
+        message_rows[group] = rows.reshape(scopes.T.shape).T.astype(np.int32)
+        filled[number] += scopes.size
+
     classes, position = _classes(widths, width_of, variables_of_rows)
     layout = Layout(
-        rows=choose_rows(max(widths), max((len(b.widths) for b in built), default=0)),
+        rows=rows_for(widths, built, kinds),
         classes=classes,
         blocks=tuple(built),
         group_sizes=tuple(group.size for group in structure.groups),
@@ -80,6 +95,7 @@ def plan(structure: Structure) -> Plan:
         states=structure.states if structure.is_padded else None,
         position=position,
         forest_steps=forest_steps(structure),
+        kinds=tuple(kinds),
         **pool.small_factors(),
     )
     with jax.ensure_compile_time_eval():
@@ -88,6 +104,31 @@ def plan(structure: Structure) -> Plan:
 
 def choose_rows(width: int, arity: int) -> Rows:
     return Rows(state_axis=0 if width <= (3 if arity <= 2 else 7) else 1)
+
+
+def rows_for(widths: Sequence[int], blocks: Sequence[Block], kinds: Sequence[KindBlock]) -> Rows:
+    """The kinds' kernels have the states first."""
+    if sum(b.size for b in kinds) > sum(b.size * len(b.slots) for b in blocks):
+        return Rows(state_axis=0)
+    return choose_rows(max(widths), max((len(b.widths) for b in blocks), default=0))
+
+
+def _level_widths(width_of: np.ndarray, groups: Sequence[np.ndarray]) -> list[int]:
+    """Raise padded widths in place until each group's variables have one, and return those."""
+    members = [scopes[scopes >= 0] for scopes in groups]
+    while uneven := [own for own in members if np.ptp(width_of[own])]:
+        width_of[uneven[0]] = width_of[uneven[0]].max()
+    return [int(width_of[own[0]]) for own in members]
+
+
+def _kind_block(structure: Structure, number: int, slot: Slot) -> KindBlock:
+    group = structure.groups[number]
+    assert group.formula is not None
+    real = group.scopes.T >= 0
+    # A constraint on one variable sends a hard zero, which has no log-odds.
+    has_odds = group.formula.kind.odds is not None and bool(real.sum(axis=0).min() > 1)
+    shape = (max(2, *group.widths), group.arity, group.size)
+    return KindBlock(number, shape, (slot,), has_odds, None if real.all() else real)
 
 
 def forest_steps(structure: Structure) -> Any:
@@ -116,9 +157,8 @@ def _distinct_rows(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _message_groups(structure: Structure) -> Iterator[tuple[int, Group]]:
-    return (
-        (n, group) for n, group in enumerate(structure.groups) if group.size and group.arity > 1
-    )
+    numbered = enumerate(structure.groups)
+    return ((n, g) for n, g in numbered if g.size and g.arity > 1 and n not in structure.contracted)
 
 
 def _choose_widths(structure: Structure) -> list[int]:
@@ -199,6 +239,7 @@ class Pool:
     def __init__(self, structure: Structure, rearranged: Sequence[int]) -> None:
         self.structure = structure
         small = [n for n, group in enumerate(structure.groups) if group.size and group.arity < 2]
+        small = [n for n in small if n not in structure.contracted]
         self.groups = tuple(sorted({*rearranged, *small}))
         sizes = [math.prod(structure.groups[n].table_shape) for n in self.groups]
         self.starts = dict(zip(self.groups, np.cumsum([0, *sizes]).tolist(), strict=False))
@@ -257,7 +298,8 @@ def _classes(
     wirings, members = [], []
     for width, variables in zip(widths, variables_of_rows, strict=True):
         inside = width_of == width
-        wiring, order = wire((np.cumsum(inside) - 1)[np.concatenate(variables)], int(inside.sum()))
+        within = np.append(np.cumsum(inside) - 1, -1)
+        wiring, order = wire(within[np.concatenate(variables)], int(inside.sum()))
         wirings.append(wiring)
         members.append(np.flatnonzero(inside)[order].astype(np.int32))
     joined = np.concatenate(members)

@@ -33,7 +33,7 @@ Schedule = tuple[Turns, ...]
 
 @functools.lru_cache(maxsize=64)
 def forest_schedule(structure: Structure) -> Schedule | None:
-    if not structure.is_forest:
+    if not structure.is_forest or structure.contracted:
         return None
     with jax.ensure_compile_time_eval():
         return jax.device_put(schedule_of(plan(structure).layout, structure.states))

@@ -32,7 +32,7 @@ class _Incidence(NamedTuple):
             for field in ("arity", "size")
         ))  # fmt: skip
         slots = np.concatenate([np.zeros(0, int), *(g.scopes.ravel() for g in structure.groups)])
-        linking = structure.states[slots] > 1
+        linking = structure.slot_states(slots) > 1
         factor = np.repeat(np.arange(len(arities)), arities)
         return _Incidence(factor[linking], slots[linking], len(arities), len(structure.states))
 

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from alphamp.factors.arrays import as_parameter
-from alphamp.factors.table import Table, real_entries
+from alphamp.factors.group import FactorGroup
+from alphamp.factors.kind import Kind
+from alphamp.factors.table import real_entries
 from alphamp.graph.evidence import observed_unary
 from alphamp.graph.layout import Layout
 from alphamp.graph.model import Compiled, DiscreteModel, with_fields
@@ -25,6 +27,41 @@ class StackedTable(eqx.Module):
     mask: jax.Array
 
 
+class StackedKind(eqx.Module):
+    """A structured group of a stack. Each parameter of `kind` starts with the axes (B, F)."""
+
+    kind: Kind
+    scopes: jax.Array
+    mask: jax.Array
+    table_widths: tuple[int, ...] | None = eqx.field(static=True)  # None unless it is tabulated
+
+    def operand(self) -> Any:
+        if self.mask.ndim > 1:
+            return jax.vmap(StackedKind.operand)(self)
+        kind = jax.tree.map(lambda x: _masked(self.mask, x), self.kind)
+        if (widths := self.table_widths) is None:
+            return kind
+        return jnp.broadcast_to(kind.table(widths), (len(self.mask), *widths))
+
+    def replaced(self, name: str, values: ArrayLike) -> "StackedKind":
+        """With another first parameter: one for each factor, or one for all."""
+        kind = self.kind.with_parameter(values)
+        (field, old), (_, new) = next(self.kind.parameters()), next(kind.parameters())
+        shared = _fitted(name, field, new, old.shape, self.mask.ndim)
+        return with_fields(self, kind=kind.with_parameter(shared))
+
+
+def _fitted(
+    name: str, field: str, values: jax.Array, full: tuple[int, ...], axes: int
+) -> jax.Array:
+    if values.shape not in (full, full[axes:]):
+        raise ValueError(
+            f"group {name!r}: {field} has shape {values.shape}, but this stack needs "
+            f"{full}, or {full[axes:]} to be shared"
+        )
+    return jnp.broadcast_to(values, full)
+
+
 def _masked(mask: jax.Array, values: jax.Array) -> jax.Array:
     return jnp.where(jnp.expand_dims(mask, range(mask.ndim, values.ndim)), values, 0)
 
@@ -36,12 +73,14 @@ class _CompiledMember(Compiled):
     scopes: tuple[jax.Array, ...]
     masks: tuple[jax.Array, ...]
 
-    def operands(self) -> tuple[Layout, jax.Array, tuple[jax.Array, ...]]:
+    def operands(self) -> tuple[Layout, jax.Array, tuple[Any, ...]]:
         unary = jnp.pad(_masked(self.states > 0, self.unary), [(0, 1), (0, 0)])
         return self.layout, unary, tuple(map(self._cleaned, self.tables, self.scopes, self.masks))
 
-    def _cleaned(self, table: jax.Array, scopes: jax.Array, mask: jax.Array) -> jax.Array:
+    def _cleaned(self, table: Any, scopes: jax.Array, mask: jax.Array) -> Any:
         """Zero for padded factors, and on padded states a copy of a real entry."""
+        if isinstance(table, Kind):
+            return table
         corner = table[(slice(None), *[slice(1)] * scopes.shape[1])]
         return _masked(
             mask, jnp.where(real_entries(table.shape, self.states[scopes]), table, corner)
@@ -59,13 +98,13 @@ class Stack(DiscreteModel, eqx.Module):
         unary: (B, N, K). Variable i of graph b, in flat order, is at [b, i].
         states: (B, N) state counts; 0 for padding.
         mask: (B, N), true for real variables.
-        factors: the groups by name, each with `scopes`, `log_table` and `mask`.
+        factors: the groups by name, each with `scopes`, `mask`, and `log_table` or `kind`.
 
     Whatever padding holds is ignored, NaN included, and its gradient is exactly 0.
     """
 
     unary: jax.Array
-    groups: tuple[StackedTable, ...]
+    groups: tuple[Any, ...]  # each a `StackedTable` or a `StackedKind`
     states: jax.Array
     plan: Plan
     colours: jax.Array
@@ -88,6 +127,15 @@ class Stack(DiscreteModel, eqx.Module):
     def structure(self) -> Hashable:
         return jax.tree.structure(self.plan)
 
+    @property
+    def tables(self) -> tuple[Any, ...]:
+        return tuple(
+            g.operand() if isinstance(g, StackedKind) else g.log_table for g in self.groups
+        )
+
+    def kind_of(self, group: int) -> Kind | None:
+        return getattr(self.groups[group], "kind", None)
+
     def compiled(self) -> Compiled:
         scopes, masks = tuple(g.scopes for g in self.groups), tuple(g.mask for g in self.groups)
         return _CompiledMember(
@@ -103,6 +151,7 @@ class Stack(DiscreteModel, eqx.Module):
         """The same graphs with other parameters, in the padded shapes.
 
         `factors` maps a group's name to its log-potentials, or to one (K, .., K) table for all.
+        For a structured kind it gives the first parameter, likewise.
         """
         unary = self.unary if unary is None else as_parameter(unary, "unary")
         if unary.shape != self.unary.shape:
@@ -113,16 +162,14 @@ class Stack(DiscreteModel, eqx.Module):
         for name, table in (factors or {}).items():
             if name not in groups:
                 raise ValueError(f"there is no group {name!r}; the groups are {list(groups)}")
-            if isinstance(table, Table):
+            if isinstance(table, FactorGroup):
                 raise TypeError(f"group {name!r}: a stack keeps its scopes, so pass only an array")
             table, group = as_parameter(table, f"group {name!r}"), groups[name]
-            full = group.log_table.shape
-            if table.shape not in (full, shared := full[group.mask.ndim :]):
-                raise ValueError(
-                    f"group {name!r}: log_table has shape {table.shape}, but this stack needs "
-                    f"{full}, or {shared} for a shared table"
-                )
-            groups[name] = with_fields(group, log_table=jnp.broadcast_to(table, full))
+            if isinstance(group, StackedKind):
+                groups[name] = group.replaced(name, table)
+                continue
+            table = _fitted(name, "log_table", table, group.log_table.shape, group.mask.ndim)
+            groups[name] = with_fields(group, log_table=table)
         return with_fields(self, unary=unary, groups=tuple(groups.values()))
 
     def observe(self, evidence: Any) -> "Stack":

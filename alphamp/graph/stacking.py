@@ -1,6 +1,6 @@
 """Padding unlike graphs to one of a few shapes, on the host."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -8,15 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from alphamp.factors.dense import slot_runs
+from alphamp.factors.kind import Kind
 from alphamp.factors.table import Table
 from alphamp.graph.colouring import colours_of, neighbours_in
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.layout import Block, Layout, Slot, StateClass
-from alphamp.graph.planning import Plan, choose_rows, forest_steps
+from alphamp.graph.layout import Block, KindBlock, Layout, Slot, StateClass
+from alphamp.graph.planning import Plan, forest_steps, rows_for
 from alphamp.graph.schedule import schedule_of
-from alphamp.graph.stacked import Stack, StackedTable
+from alphamp.graph.stacked import Stack, StackedKind, StackedTable
+from alphamp.graph.structure import needs_table
 from alphamp.graph.wiring import Wiring
-from alphamp.numerics.primitives import is_traced
+from alphamp.numerics.modules import with_fields
+from alphamp.numerics.primitives import array_module, is_traced
 
 _LEAST_PADDED_COUNT = 16
 MAX_STACK_BYTES = 2**32
@@ -29,7 +32,8 @@ def stack(graphs: Iterable[FactorGraph], *, max_bytes: int = MAX_STACK_BYTES) ->
     unequal state counts to 2, 3, 4, 6, 8, 12, .., so a stream of batches meets only a few shapes.
 
     Groups keep their names if one graph has all the names and each name has one arity. Otherwise
-    they are pooled by arity, in each graph's order, as "arity2", "arity3" and so on.
+    they are pooled by arity, in each graph's order, as "arity2", "arity3" and so on, and
+    structured ones by kind, under its name.
 
     Raises:
         ValueError: the padded parameters would take more than `max_bytes`.
@@ -42,7 +46,12 @@ def stack(graphs: Iterable[FactorGraph], *, max_bytes: int = MAX_STACK_BYTES) ->
     members = _members_by_group(graphs)
     shapes = {name: _padded_scopes_shape(tables) for name, tables in members.items()}
     dtype = np.result_type(*(leaf.dtype for leaf in jax.tree.leaves(graphs)), np.float32)
-    entries = variables * width + sum(count * width**arity for count, arity in shapes.values())
+    are_forests = all(graph.structure.is_forest for graph in graphs)
+    tabulated = {n: _is_tabulated(members[n], shapes[n], width, are_forests) for n in members}
+    entries = variables * width + sum(
+        count * (width**arity if tabulated[name] else width * arity)
+        for name, (count, arity) in shapes.items()
+    )
     if (needed := len(graphs) * entries * dtype.itemsize) > max_bytes:
         raise ValueError(
             f"padding these graphs to {width} states needs {needed / 2**30:.3g} GiB, "
@@ -52,18 +61,18 @@ def stack(graphs: Iterable[FactorGraph], *, max_bytes: int = MAX_STACK_BYTES) ->
     states = _padded([[g.states.ravel()] for g in graphs], (variables,), np.int32)
     unaries = [[_on_host(g.full_unary).reshape(-1, g.width)] for g in graphs]
     unary = _padded(unaries, (variables, width), dtype)
-    groups = tuple(_stacked_group(members[name], shapes[name], width, dtype) for name in members)
+    groups = tuple(_stacked(members[n], shapes[n], width, dtype, tabulated[n]) for n in members)
     plan = _plan(states, groups, width, np.array([forest_steps(g.structure) for g in graphs]))
     layout = plan.layout
-    schedule = schedule_of(layout, layout.states) if layout.forest_steps.all() else None
+    schedule = schedule_of(layout, layout.states) if are_forests and not layout.kinds else None
     colours = _colours(groups, (len(graphs), variables + 1))
     return jax.device_put(Stack(unary, groups, states, plan, colours, schedule, tuple(members)))
 
 
-def _colours(groups: Sequence[StackedTable], shape: tuple[int, int]) -> Any:
+def _colours(groups: Sequence[Any], shape: tuple[int, int]) -> Any:
     """All the members are coloured at once, as one graph."""
     firsts = shape[1] * np.arange(shape[0])[:, None, None]
-    scopes = [(np.asarray(group.scopes) + firsts)[np.asarray(group.mask)] for group in groups]
+    scopes = [np.where(g.scopes < 0, -1, g.scopes + firsts)[g.mask] for g in groups]
     return colours_of(neighbours_in(scopes, shape[0] * shape[1])).reshape(shape)
 
 
@@ -79,24 +88,45 @@ def _padded_width(widths: set[int]) -> int:
     return power * 3 // 4 if widest <= power * 3 // 4 else power
 
 
-def _members_by_group(graphs: Sequence[FactorGraph]) -> dict[str, list[list[Table]]]:
+def _sort(group: Any) -> tuple[str, Hashable]:
+    """Equal for groups that can be pooled: a name for the pool, and what else must agree."""
+    if isinstance(group, Table):
+        return f"arity{group.scopes.shape[1]}", None
+    arity = group.scopes.shape[1] if group.neutral is None else None
+    return type(group).__name__, (arity, jax.tree.structure(group.bare()))
+
+
+def _members_by_group(graphs: Sequence[FactorGraph]) -> dict[str, list[list[Any]]]:
     """For each group of the stack, the groups of each graph that go into it."""
-    kinds = dict.fromkeys((g.name, g.arity) for graph in graphs for g in graph.structure.groups)
+    kinds = dict.fromkeys((n, _sort(own)) for graph in graphs for n, own in graph.factors.items())
     fullest = max(graphs, key=lambda graph: len(graph.groups))
     if len(kinds) == len(fullest.groups):
         return {
             n: [[g.factors[n]] if n in g.group_names else [] for g in graphs]
             for n in fullest.group_names
         }
-    return {
-        f"arity{arity}": [[t for t in g.groups if t.scopes.shape[1] == arity] for g in graphs]
-        for arity in sorted({arity for _, arity in kinds})
-    }
+    pools: dict[str, list[list[Any]]] = {}
+    for sort in sorted(dict.fromkeys(s for _, s in kinds), key=lambda s: (len(s[0]), s[0])):
+        name = f"{sort[0]}{len(pools)}" if sort[0] in pools else sort[0]
+        pools[name] = [[own for own in g.groups if _sort(own) == sort] for g in graphs]
+    return pools
 
 
-def _padded_scopes_shape(members: Sequence[Sequence[Table]]) -> tuple[int, int]:
+def _is_tabulated(
+    members: Sequence[Sequence[Any]], shape: tuple[int, int], width: int, are_forests: bool
+) -> bool:
+    (count, arity), groups = shape, [own for each in members for own in each]
+    if isinstance(groups[0], Table):
+        return True
+    is_ragged = any(own.scopes.shape[1] < arity or (own.scopes < 0).any() for own in groups)
+    prefers_table = groups[0].by_factor(len(groups[0].scopes)).prefers_table(width)
+    full = (len(members) * count, *[width] * arity)
+    return not is_ragged and needs_table(prefers_table, full, arity, are_forests)
+
+
+def _padded_scopes_shape(members: Sequence[Sequence[Any]]) -> tuple[int, int]:
     most = max(sum(len(table.scopes) for table in tables) for tables in members)
-    return _padded_count(most), next(t.scopes.shape[1] for tables in members for t in tables)
+    return _padded_count(most), max(t.scopes.shape[1] for tables in members for t in tables)
 
 
 def _on_host(array: Any) -> Any:
@@ -119,24 +149,44 @@ def _padded(members: Sequence[Sequence[Any]], shape: tuple[int, ...], dtype: Any
     return result
 
 
-def _stacked_group(
-    members: Sequence[Sequence[Table]], shape: tuple[int, int], width: int, dtype: Any
-) -> StackedTable:
+def _stacked(
+    members: Sequence[Sequence[Any]],
+    shape: tuple[int, int],
+    width: int,
+    dtype: Any,
+    is_tabulated: bool,
+) -> StackedTable | StackedKind:
     count, arity = shape
+    mask = _padded([[np.ones(len(t.scopes), bool) for t in own] for own in members], (count,), bool)
+    # Padded factors name variable 0, and padded slots -1.
+    scopes = _padded([[t.scopes + 1 for t in own] for own in members], shape, np.int32)
+    scopes -= mask[..., None]
+    first = next(group for own in members for group in own)
+    if isinstance(first, Kind):
+        fields = {}
+        for name, _ in first.parameters():
+            arrays = [[_each_parameter(group, name) for group in own] for own in members]
+            sides = np.max([x.shape for own in arrays for x in own], axis=0)[1:]
+            fields[name] = _padded(arrays, (count, *sides), dtype)
+        widths = (width,) * arity if is_tabulated else None
+        return StackedKind(with_fields(first.bare(), **fields), scopes, mask, widths)
 
     def each_table(group: Table) -> Any:
         table = _on_host(group.log_table)
         full = (len(group.scopes), *table.shape[table.ndim - arity :])
         return (jnp if is_traced(table) else np).broadcast_to(table, full)
 
-    return StackedTable(
-        _padded([list(map(each_table, own)) for own in members], (count, *[width] * arity), dtype),
-        _padded([[t.scopes for t in own] for own in members], shape, np.int32),
-        _padded([[np.ones(len(t.scopes), bool) for t in own] for own in members], (count,), bool),
-    )
+    tables = [list(map(each_table, own)) for own in members]
+    return StackedTable(_padded(tables, (count, *[width] * arity), dtype), scopes, mask)
 
 
-def _plan(states: np.ndarray, groups: Sequence[StackedTable], width: int, steps: Any) -> Plan:
+def _each_parameter(group: Kind, name: str) -> Any:
+    values = _on_host(getattr(group.bare(), name))
+    full = (len(group.scopes), *values.shape[values.ndim - group.ranks.get(name, 0) :])
+    return array_module(values).broadcast_to(values, full)
+
+
+def _plan(states: np.ndarray, groups: Sequence[Any], width: int, steps: Any) -> Plan:
     """One state class, and a block a group. Padded factors join one extra variable of one state."""
     members, variables = states.shape
     blocks, message_rows, row_variables = [], [], [np.zeros((members, 0), np.int32)]
@@ -146,10 +196,13 @@ def _plan(states: np.ndarray, groups: Sequence[StackedTable], width: int, steps:
     def for_each(array: Any) -> Any:
         return np.broadcast_to(array.astype(np.int32), (members, *array.shape))
 
-    for number, group in enumerate(groups):
+    contracted = [isinstance(g, StackedKind) and g.table_widths is None for g in groups]
+    order, kinds = np.argsort(contracted, kind="stable").tolist(), []
+    for number, group in ((n, groups[n]) for n in order):
         _, count, arity = group.scopes.shape
-        scopes = np.where(group.mask[..., None], group.scopes, variables)
-        if arity < 2:
+        real = group.mask[..., None] & (group.scopes >= 0)
+        scopes = np.where(real, group.scopes, variables)
+        if arity < 2 and not contracted[number]:
             entries = pool_size + np.arange(count * width**arity).reshape(count, -1)
             small["unary_entries" if arity else "constant_entries"].append(for_each(entries))
             small["unary_variables"] += [scopes[..., 0]] if arity else []
@@ -159,7 +212,11 @@ def _plan(states: np.ndarray, groups: Sequence[StackedTable], width: int, steps:
             continue
         starts, widths = filled + count * np.arange(arity), (width,) * arity
         slots = tuple(Slot(0, start) for start in starts.tolist())
-        blocks.append(Block(count, widths, slots, slot_runs(widths, False), number, None, None))
+        if contracted[number]:
+            shape = (min(width, group.kind.most_states or width), arity, count)
+            kinds.append(KindBlock(number, shape, (slots[0],), False, real.swapaxes(1, 2)))
+        else:
+            blocks.append(Block(count, widths, slots, slot_runs(widths, False), number, None, None))
         message_rows.append(for_each(starts + np.arange(count)[:, None]))
         row_variables.append(scopes.transpose(0, 2, 1).reshape(members, -1))
         filled += count * arity
@@ -167,7 +224,7 @@ def _plan(states: np.ndarray, groups: Sequence[StackedTable], width: int, steps:
     wiring = Wiring(np.concatenate(row_variables, axis=1), None, variables + 1)
     engine_states = np.maximum(np.pad(states, [(0, 0), (0, 1)]), 1)
     layout = Layout(
-        rows=choose_rows(width, max((len(block.slots) for block in blocks), default=0)),
+        rows=rows_for([width], blocks, kinds),
         classes=(StateClass(width, None, wiring),),
         blocks=tuple(blocks),
         group_sizes=tuple(group.mask.shape[1] for group in groups),
@@ -176,6 +233,7 @@ def _plan(states: np.ndarray, groups: Sequence[StackedTable], width: int, steps:
         position=None,
         forest_steps=steps,
         real=states > 0,
+        kinds=tuple(kinds),
         **{name: np.concatenate(found, axis=1) if found else None for name, found in small.items()},
     )
-    return Plan(layout, tuple(message_rows))
+    return Plan(layout, tuple(message_rows[k] for k in np.argsort(order)))

@@ -1,19 +1,33 @@
 """Everything about a graph that is not a parameter."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from alphamp.factors.arrays import FrozenIndices
+from alphamp.factors.kind import Kind
 from alphamp.graph.names import Names
+
+# On a forest, tables up to these sizes are worth having for the two exact passes.
+_SMALL_TABLE, _SMALL_GROUP = 2**10, 2**26
+
+
+class Formula(NamedTuple):
+    """What planning knows about a group of a structured kind."""
+
+    kind: type[Kind]
+    parameter_shapes: tuple[tuple[int, ...], ...]
+    prefers_table: bool
 
 
 class Group(NamedTuple):
     name: str
     indices: FrozenIndices
-    table_shape: tuple[int, ...]
+    table_shape: tuple[int, ...]  # for a structured kind, the shape that its table would have
+    formula: Formula | None = None
 
     @property
     def scopes(self) -> np.ndarray:
@@ -36,6 +50,24 @@ class Group(NamedTuple):
         """The shape of one factor's table."""
         return self.table_shape[len(self.table_shape) - self.arity :]
 
+    @property
+    def parameter_shapes(self) -> tuple[tuple[int, ...], ...]:
+        return self.formula.parameter_shapes if self.formula else (self.table_shape,)
+
+    def is_tabulated(self, is_forest: bool) -> bool:
+        """Whether message passing uses its table."""
+        if self.formula is None:
+            return True
+        if self.formula.kind.neutral is not None and (self.scopes < 0).any():
+            return False
+        return needs_table(self.formula.prefers_table, self.table_shape, self.arity, is_forest)
+
+
+def needs_table(is_preferred: bool, shape: tuple[int, ...], arity: int, is_forest: bool) -> bool:
+    is_small = arity <= 2 or math.prod(shape[-arity:]) <= _SMALL_TABLE
+    is_small = is_small and math.prod(shape) <= _SMALL_GROUP
+    return is_preferred or arity < 2 or (is_forest and is_small)
+
 
 @dataclass(frozen=True)
 class Structure:
@@ -54,6 +86,20 @@ class Structure:
     def states(self) -> np.ndarray:
         return self.counts.array.ravel()
 
+    def slot_states(self, scopes: np.ndarray) -> np.ndarray:
+        """The state counts of the variables in some scopes, with 0 for padding."""
+        return np.where(scopes < 0, 0, self.states[scopes])
+
+    @functools.cached_property
+    def has_kinds(self) -> bool:
+        return any(group.formula for group in self.groups)
+
+    @functools.cached_property
+    def contracted(self) -> tuple[int, ...]:
+        """The groups whose messages come from their kind, and not from a table."""
+        numbered = enumerate(self.groups)
+        return tuple(n for n, g in numbered if g.formula and not g.is_tabulated(self.is_forest))
+
     @functools.cached_property
     def is_padded(self) -> bool:
         return bool((self.states != self.width).any())
@@ -63,7 +109,7 @@ class Structure:
         """Whether the factor graph has no cycle. A variable with one state links nothing."""
         variables, factors, count = [], [], 0
         for group in self.groups:
-            factor, slot = np.nonzero(self.states[group.scopes] > 1)
+            factor, slot = np.nonzero(self.slot_states(group.scopes) > 1)
             variables.append(group.scopes[factor, slot])
             factors.append(len(self.states) + count + factor)
             count += group.size

@@ -8,8 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from alphamp.factors.table import real_entries
-from alphamp.graph.structure import Group, Structure
+from alphamp.factors.arrays import FrozenIndices
+from alphamp.factors.group import FactorGroup
+from alphamp.factors.kind import Kind
+from alphamp.factors.table import Table, real_entries
+from alphamp.graph.structure import Formula, Group, Structure
 from alphamp.numerics.primitives import is_traced
 
 
@@ -26,27 +29,53 @@ def checked(structure: Structure) -> Structure:
             f"and the last axis of unary holds {structure.width}"
         )
     for group in structure.groups:
-        problem = _scope_problem(group.scopes, len(states)) or _shape_problem(group, structure)
-        if problem:
-            raise ValueError(f"group {group.name!r}: {problem}")
+        if group.formula is None:
+            problem = _scope_problem(group.scopes, len(states)) or _shape_problem(group, structure)
+            _refuse(group.name, problem)
     return structure
 
 
-def _scope_problem(scopes: np.ndarray, variables: int) -> str | None:
+def _refuse(name: str, problem: str | None) -> None:
+    if problem:
+        raise ValueError(f"group {name!r}: {problem}")
+
+
+@functools.lru_cache(maxsize=64)
+def _slot_states(name: str, indices: FrozenIndices, counts: FrozenIndices, pads: bool) -> Any:
+    states, scopes = counts.array.ravel(), indices.array
+    _refuse(name, _scope_problem(scopes, len(states), -pads))
+    return np.where(scopes < 0, 0, states[scopes])
+
+
+def described(name: str, group: FactorGroup, counts: FrozenIndices) -> Group:
+    """The group's part of a structure. A structured kind is checked here."""
+    if isinstance(group, Table):
+        return Group(name, group.indices, group.log_table.shape)
+    if not isinstance(group, Kind):
+        raise TypeError(
+            f"group {name!r} must be a Table or another kind of factor, not {type(group).__name__}"
+        )
+    states = _slot_states(name, group.indices, counts, group.neutral is not None)
+    _refuse(name, group.problem(states))
+    own, widths = group.bare(), tuple(np.max(states.T.copy(), axis=1, initial=1).tolist())
+    shapes = tuple(leaf.shape for leaf in jax.tree.leaves(group))
+    formula = Formula(type(group), shapes, own.prefers_table(max(widths)))
+    return Group(name, group.indices, widths if own.is_shared else (len(states), *widths), formula)
+
+
+def _scope_problem(scopes: np.ndarray, variables: int, lowest: int = 0) -> str | None:
     if scopes.ndim != 2:
         return f"scopes must have shape (factors, arity), not {scopes.shape}"
-    outside = np.argwhere((scopes < 0) | (scopes >= variables))
+    outside = np.argwhere((scopes < lowest) | (scopes >= variables))
     if len(outside):
         factor, slot = outside[0]
         return (
             f"factor {factor} names variable {scopes[factor, slot]}, out of range: "
             f"the variables are 0 to {variables - 1}"
         )
-    for slot in range(1, scopes.shape[1]):
-        repeats = np.nonzero(scopes[:, :slot] == scopes[:, slot, None])[0]
-        if repeats.size:
-            factor = repeats[0]
-            return f"factor {factor} has variable {scopes[factor, slot]} repeated in its scope"
+    ordered = np.sort(scopes) if scopes.shape[1] > 2 else scopes
+    for factor, slot in np.argwhere((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)):
+        return f"factor {factor} has variable {ordered[factor, slot]} repeated in its scope"
     return None
 
 
@@ -66,15 +95,26 @@ def _shape_problem(group: Group, structure: Structure) -> str | None:
 
 
 def check_values(
-    structure: Structure, unary: jax.Array | None, tables: Sequence[jax.Array | None]
+    structure: Structure, unary: jax.Array | None, groups: Sequence[FactorGroup | None]
 ) -> None:
     """Refuse NaN and +inf outside the padding. Traced arrays are checked when they are solved."""
     if unary is not None:
         _check_entries("unary", unary, lambda: structure.counts.array[..., None])
-    for group, table in zip(structure.groups, tables, strict=True):
-        if table is not None:
+    for group, own in zip(structure.groups, groups, strict=True):
+        if isinstance(own, Table):
             limits = functools.partial(_table_limits, group, structure)
-            _check_entries(f"group {group.name!r}: log_table", table, limits)
+            _check_entries(f"group {group.name!r}: log_table", own.log_table, limits)
+        elif isinstance(own, Kind):
+            _refuse(group.name, _parameter_problem(own))
+
+
+def _parameter_problem(kind: Kind) -> str | None:
+    for name, valid in kind.is_valid().items():
+        if not is_traced(valid) and not np.all(valid):
+            place = np.argwhere(~np.asarray(valid))[0].tolist()
+            value = np.asarray(getattr(kind, name))[tuple(place)]
+            return f"{name}{place or ''} is {value}, but must be {kind.requirement(name)}"
+    return None
 
 
 def _table_limits(group: Group, structure: Structure) -> np.ndarray:
@@ -99,17 +139,20 @@ def _check_entries(name: str, values: jax.Array, find_limits: Callable[[], np.nd
 
 
 def parameters_and_real_entries(graph: Any) -> Iterator[tuple[jax.Array, jax.Array]]:
-    """The unaries and then each group's tables, with a leading axis even if shared."""
+    """The unaries and then each `Table`'s, with a leading axis even if shared."""
     unary = graph.full_unary.reshape(-1, graph.width)
     yield unary, real_entries(unary.shape, graph.structure.states[:, None])
-    for group, table in zip(graph.structure.groups, graph.tables, strict=True):
-        limits = np.atleast_2d(_table_limits(group, graph.structure))
-        tables = table.reshape(len(limits), *group.widths)
-        yield tables, real_entries(tables.shape, limits)
+    for group, own in zip(graph.structure.groups, graph.groups, strict=True):
+        if group.formula is None:
+            limits = np.atleast_2d(_table_limits(group, graph.structure))
+            tables = own.log_table.reshape(len(limits), *group.widths)
+            yield tables, real_entries(tables.shape, limits)
 
 
 @jax.jit
 def is_valid(graph: Any) -> jax.Array:
     """`check_values` for a graph whose parameters may be traced."""
     arrays = parameters_and_real_entries(graph)
-    return jnp.all(jnp.stack([jnp.all(x < jnp.inf, where=real) for x, real in arrays]))
+    flags = [jnp.all(x < jnp.inf, where=real) for x, real in arrays]
+    kinds = (group for group in graph.groups if isinstance(group, Kind))
+    return jnp.all(jnp.stack(flags + [jnp.all(x) for k in kinds for x in k.is_valid().values()]))

@@ -49,8 +49,12 @@ class Wiring(eqx.Module):
 
 
 def wire(variable_of_row: np.ndarray, variables: int) -> tuple[Wiring, np.ndarray]:
-    """Wiring for variables reordered into buckets of like degree, and that order."""
-    degree = np.bincount(variable_of_row, minlength=variables)
+    """Wiring for variables reordered into buckets of like degree, and that order.
+
+    A row of variable -1 is padding: it reads some variable, and nothing collects it.
+    """
+    padding, *counted = np.split(np.bincount(variable_of_row + 1, minlength=variables + 1), [1])
+    degree = counted[0]
     padded_degrees = _bucket_degrees(degree)
     bucket = np.searchsorted(padded_degrees, degree)
     order = np.argsort(bucket, kind="stable")
@@ -58,7 +62,7 @@ def wire(variable_of_row: np.ndarray, variables: int) -> tuple[Wiring, np.ndarra
     position[order] = np.arange(variables)
 
     rows = np.argsort(variable_of_row, kind="stable").astype(np.int32)
-    first = np.cumsum(degree) - degree
+    first = padding + np.cumsum(degree) - degree
     buckets = []
     for number, padded in enumerate(padded_degrees):
         members = np.flatnonzero(bucket == number)

@@ -4,6 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from alphamp.factors.kind import Kind
 from alphamp.factors.table import real_entries
 from alphamp.graph.model import DiscreteModel
 from alphamp.learn.constraints import Bounded
@@ -84,23 +85,30 @@ def factor_features(graph: DiscreteModel) -> dict[str, jax.Array]:
     linking, strength, presence = {}, {}, {}
     for number, (name, group) in enumerate(graph.factors.items()):
         count, arity = group.scopes.shape
-        if arity > 1:
-            table = group.log_table
+        if arity < 2:
+            continue
+        linking[name], table = group.scopes, graph.tables[number]
+        presence[name] = graph.without_padding(number, jnp.ones(count))
+        if isinstance(table, Kind):  # as strong as a binary pair with its range
+            _, span, has_zeros = table.extent(graph.full_unary.shape[-1], arity)
+            own = jnp.minimum(jnp.where(has_zeros, _DEEPEST, span), _DEEPEST) / 2
+        else:
             table = jnp.broadcast_to(table, (count, *table.shape[-arity:]))
-            linking[name] = group.scopes
-            presence[name] = graph.without_padding(number, jnp.ones(count))
-            table = graph.without_padding(number, table)
-            strength[name] = _interaction(table, states[group.scopes]) * presence[name]
+            own = _interaction(graph.without_padding(number, table), states[group.scopes])
+        strength[name] = own * presence[name]
 
     def at_variables(by_factor: dict[str, jax.Array]) -> jax.Array:
         total = jnp.zeros_like(field)
         for name, values in by_factor.items():
-            total = total.at[linking[name]].add(values[:, None])
+            total = total.at[linking[name]].add(jnp.where(linking[name] < 0, 0, values[:, None]))
         return total
 
     coupling = at_variables(strength)
     beyond = at_variables(
-        {n: strength[n] * coupling[scopes].mean(1) for n, scopes in linking.items()}
+        {
+            n: strength[n] * jnp.nan_to_num(coupling[s].mean(1, where=s >= 0))
+            for n, s in linking.items()
+        }
     )
     by_variable = jnp.log1p(jnp.stack([at_variables(presence), field, coupling, beyond], axis=1))
 
@@ -110,9 +118,9 @@ def factor_features(graph: DiscreteModel) -> dict[str, jax.Array]:
         if name not in linking:  # exact whatever its alpha
             features[name] = jnp.zeros((count, _FEATURES))
             continue
-        around = by_variable[linking[name]]
-        own = jnp.stack([jnp.full(count, arity - 2), jnp.log1p(strength[name])], axis=1)
-        features[name] = jnp.concatenate(
-            [own, around.min(1), around.mean(1), around.max(1)], axis=1
-        )
+        around, real = by_variable[linking[name]], jnp.asarray(linking[name] >= 0)
+        own = jnp.stack([real.sum(1) - 2, jnp.log1p(strength[name])], axis=1)
+        mean = jnp.where(real[..., None], around, 0).sum(1) / jnp.maximum(real.sum(1), 1)[:, None]
+        around = jnp.where(real[..., None], around, mean[:, None])
+        features[name] = jnp.concatenate([own, around.min(1), mean, around.max(1)], axis=1)
     return features

@@ -11,7 +11,7 @@ from alphamp.api.inference import infer
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.engine import Solver
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import DiscreteModel
+from alphamp.graph.model import DiscreteModel, with_fields
 from alphamp.learn.alpha_network import AlphaNetwork
 from alphamp.learn.constraints import Bounded
 from alphamp.learn.losses import partial_nll, surrogate_nll
@@ -76,7 +76,7 @@ class CRF(eqx.Module):
         model = base.replace(unary=unary)
         return model.replace(unary=model.full_unary + base.full_unary)
 
-    def _shared_tables(self, graph: DiscreteModel) -> dict[str, jax.Array]:
+    def _shared_tables(self, graph: DiscreteModel) -> dict[str, Any]:
         if self.graph.unary is not None:
             raise ValueError("this layer's bias belongs to its own graph; build it from states")
         for group in self.graph.structure.groups:
@@ -86,7 +86,16 @@ class CRF(eqx.Module):
                 )
             if group.name not in graph.group_names:
                 raise ValueError(f"the graph has no group {group.name!r}, only {graph.group_names}")
-        return dict(zip(self.graph.group_names, self.graph.tables, strict=True))
+        shared = {}
+        for name, own in self.graph.factors.items():
+            other = graph.factors[name]
+            if type(other) is type(own):
+                shared[name] = with_fields(own, indices=other.indices)
+            elif len(parameters := jax.tree.leaves(own)) > 1:
+                raise ValueError(f"group {name!r} has several parameters, so it fits no stack")
+            elif parameters:
+                shared[name] = parameters[0]
+        return shared
 
     def __call__(
         self, unary: ArrayLike, graph: DiscreteModel | None = None, **options: Any

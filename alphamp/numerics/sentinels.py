@@ -11,6 +11,9 @@ import jax.numpy as jnp
 DEAD = -1e30
 DEAD_BELOW = -1e25
 LOWEST = -1e17
+# At alpha <= 0 a hard zero has infinite weight. This stands for its log: it outweighs any finite
+# cavity, and a dead one outweighs it.
+VETO = 1e27
 
 
 def is_dead(logs: jax.Array) -> jax.Array:

@@ -58,7 +58,7 @@ class Landscape(eqx.Module):
         return jnp.concatenate(
             [
                 take(self.unary.ravel(), width * jnp.arange(count) + assignment, 0),
-                *(part.scores(shifted.values, assignment) for part, shifted in pairs),
+                *(part.scores(shifted, assignment) for part, shifted in pairs),
             ]
         )
 

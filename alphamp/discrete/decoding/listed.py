@@ -95,7 +95,8 @@ class Listed(Part):
         best = scatter_max(self.shape[0] * self.shape[1], at(self.targets, chunk), terms)
         return [best.reshape(self.shape)]
 
-    def scores(self, values: jax.Array, assignment: jax.Array) -> jax.Array:
+    def scores(self, shifted: Shifted, assignment: jax.Array) -> jax.Array:
+        values = shifted.values
         pairs = zip(self.scopes, self.strides, strict=True)
         offsets = (take(assignment, scope, 0) * stride for scope, stride in pairs)
         return take(values, sum(offsets, self.starts), 0)

@@ -36,7 +36,7 @@ _MOST_COPIED_ENTRIES = 50_000
 class Shifted(NamedTuple):
     """A part's parameters, with each factor's largest entry taken out."""
 
-    values: jax.Array
+    values: jax.Array  # the entries, or typical ones
     weights: Any  # the same, arranged for `contract`
     tops: jax.Array  # one a factor: `DEAD` if it allows nothing, +inf if it holds NaN or +inf
 
@@ -59,7 +59,7 @@ class Part(eqx.Module):
         """For each edge of a chunk, the maximum of its factor plus the other edges' messages."""
 
     @abc.abstractmethod
-    def scores(self, values: jax.Array, assignment: jax.Array) -> jax.Array:
+    def scores(self, shifted: Shifted, assignment: jax.Array) -> jax.Array:
         """The shifted log-potential of each factor."""
 
 
@@ -158,7 +158,8 @@ class Tables(Part):
             results.append(rows.resized(materialise(best), messages.shape[rows.state_axis], DEAD))
         return results
 
-    def scores(self, values: jax.Array, assignment: jax.Array) -> jax.Array:
+    def scores(self, shifted: Shifted, assignment: jax.Array) -> jax.Array:
+        values = shifted.values
         index = jnp.arange(self.scopes.shape[1]) % len(values)
         for scope, width in zip(self.scopes, self.widths, strict=True):
             index = index * width + take(assignment, scope, 0)

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from alphamp.discrete.decoding.chunks import Load, choose_chunks, seat
+from alphamp.discrete.decoding.labellings import Labellings, is_labelling
 from alphamp.discrete.decoding.listed import Listed
 from alphamp.discrete.decoding.parts import Frame, Part, Tables, table_runs
 from alphamp.graph.layout import Indices
@@ -63,6 +64,7 @@ def schedule(structure: Structure) -> Schedule:
     row_of_edge = np.argsort(edges, axis=None)[(edges < 0).sum() :]
     by_group = np.split(row_of_edge, np.cumsum([group.scopes.size for group in groups]))
     rows = choose_rows(structure.width, max((structure.groups[n].arity for n in dense), default=2))
+    rows = Rows(state_axis=0) if any(map(is_labelling, groups)) else rows
     frame = Frame(
         rows,
         (edges.size + 1, structure.width),
@@ -74,6 +76,9 @@ def schedule(structure: Structure) -> Schedule:
     )
     parts: list[Part] = []
     for number in dense:
+        if is_labelling(group := structure.groups[number]):
+            parts.append(Labellings(group, number, seatings.pop(0), frame))
+            continue
         count = len(table_runs(structure, number))
         parts.append(Tables(structure, number, seatings[:count], frame))
         seatings = seatings[count:]
@@ -126,6 +131,7 @@ def _sort_groups(structure: Structure) -> tuple[list[int], list[int]]:
         n
         for n in wide
         if len(wide) == 1
+        or is_labelling(linked[n])
         or _entries(structure, linked[n]).sum() * linked[n].arity ** 2 > _MOST_LISTED_READS
     ]
     return dense, [n for n in linked if n not in dense]
@@ -135,6 +141,9 @@ def _loads(structure: Structure, dense: Sequence[int], listed: Sequence[int]) ->
     message_cost, loads = _STATE_COST * structure.width, []
     for number in dense:
         group = structure.groups[number]
+        if is_labelling(group):
+            loads.append(Load(group.scopes.T.ravel(), np.full(2 * group.size, 2.0 * message_cost)))
+            continue
         for run in table_runs(structure, number):
             cost = np.full(len(run) * group.size, float(message_cost + math.prod(group.widths)))
             loads.append(Load(group.scopes.T[list(run)].ravel(), cost))

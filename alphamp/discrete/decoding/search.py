@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from alphamp.discrete.decoding.labellings import is_labelling
 from alphamp.discrete.decoding.landscape import Landscape
 from alphamp.discrete.decoding.schedule import Schedule, schedule
 from alphamp.discrete.decoding.stages import MOST_STEPS, Progress, improve, rescue, start
@@ -40,10 +41,14 @@ def search(graph: FactorGraph, max_steps: int | None = None) -> Found:
 
     It stops sooner if the bound meets the assignment's value, or neither improves any more.
     """
+    tables = tuple(
+        own.tuned() if is_labelling(g) else own.table(g.widths) if g.formula else own.log_table
+        for g, own in zip(graph.structure.groups, graph.groups, strict=True)
+    )
     land, progress, last_step = _begin(
         schedule(graph.structure),
         graph.full_unary,
-        graph.tables,
+        tables,
         -1 if max_steps is None else min(max(max_steps, 0), MOST_STEPS),
         tuple(0 if group.arity else group.size for group in graph.structure.groups),
     )
@@ -61,13 +66,13 @@ def search(graph: FactorGraph, max_steps: int | None = None) -> Found:
 def _begin(
     planned: Schedule,
     unary: jax.Array,
-    tables: tuple[jax.Array, ...],
+    tables: tuple,
     max_steps: int,
     constant_factors: tuple[int, ...],
 ) -> tuple[Landscape, Progress, jax.Array]:
     """The landscape, the search's start, and the last step that backtracking may take."""
-    dtype = jnp.result_type(jnp.float32, unary, *tables)
-    unary, *frozen = (lax.stop_gradient(x).astype(dtype) for x in (unary, *tables))
+    dtype = jnp.result_type(jnp.float32, unary, *jax.tree.leaves(tables))
+    unary, frozen = jax.tree.map(lambda x: lax.stop_gradient(x).astype(dtype), (unary, tables))
     pairs = zip(frozen, constant_factors, strict=True)
     constants = [jnp.broadcast_to(table, count) for table, count in pairs if count]
     land = Landscape(planned, unary.reshape(-1, unary.shape[-1]), frozen, constants)

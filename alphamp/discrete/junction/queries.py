@@ -143,7 +143,7 @@ def is_usable(total: Any) -> Any:
 
 
 def result_dtype(graph: FactorGraph) -> np.dtype:
-    return np.result_type(graph.full_unary.dtype, *(table.dtype for table in graph.tables))
+    return np.result_type(*(x.dtype for x in jax.tree.leaves((graph.full_unary, graph.groups))))
 
 
 def result_array(values: Any, graph: FactorGraph) -> jax.Array:

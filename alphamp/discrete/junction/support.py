@@ -22,7 +22,10 @@ def possible_states(graph: FactorGraph) -> np.ndarray:
     if graph.unary is not None and not is_traced(graph.unary):
         possible &= ~(np.asarray(graph.unary).reshape(real.shape) < DEAD_BELOW)
     constraints = []
-    for group, table in zip(graph.structure.groups, graph.tables, strict=True):
+    for group, own in zip(graph.structure.groups, graph.groups, strict=True):
+        if group.formula:  # a kind that awaits its expansion
+            continue
+        table = own.log_table
         if group.arity and not is_traced(table) and (zero := np.asarray(table) < DEAD_BELOW).any():
             constraints.append((group.scopes, np.broadcast_to(~zero, (group.size, *group.widths))))
 

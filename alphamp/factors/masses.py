@@ -1,0 +1,242 @@
+"""Arrays of non-negative masses, in the arithmetics that a structured factor is summed in.
+
+A kind writes its sum once, with `+` and `*` and no subtraction. The engine runs it in logs, in
+probabilities, as a series around alpha = 0, or with maxima for sums.
+"""
+
+import abc
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from alphamp.numerics.elementary import exp, larger, log
+from alphamp.numerics.folding import combine_all, fold
+from alphamp.numerics.means import logsumexp
+from alphamp.numerics.primitives import materialise
+from alphamp.numerics.sentinels import DEAD, is_dead
+
+# Up to this many terms are written out one by one.
+_WRITTEN_OUT = 16
+
+
+class Mass(eqx.Module):
+    """Indexes and broadcasts like an array. Sums run along the first axis."""
+
+    nothing: ClassVar[float] = 0.0
+    values: jax.Array
+
+    @abc.abstractmethod
+    def __add__(self, other: Self) -> Self: ...
+
+    @abc.abstractmethod
+    def __mul__(self, other: Self) -> Self: ...
+
+    @abc.abstractmethod
+    def sum(self) -> Self:
+        """The total, with a first axis of length one."""
+
+    @abc.abstractmethod
+    def others(self) -> Self:
+        """For each entry, the total of the others."""
+
+    def map(self, function: Callable, *more: Self) -> Self:
+        """Apply a function that only moves entries about."""
+        return dataclasses.replace(self, values=function(self.values, *(m.values for m in more)))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def __getitem__(self, index: Any) -> Self:
+        return self.map(lambda x: x[index])
+
+    def where(self, condition: Any, otherwise: Self | None = None) -> Self:
+        """These masses where the condition holds, and elsewhere the others, or none."""
+        if otherwise is None:
+            return self.map(lambda x: jnp.where(condition, x, self.nothing))
+        return self.map(functools.partial(jnp.where, condition), otherwise)
+
+    def padded(self, before: int, after: int) -> Self:
+        """With entries of no mass at the ends. A negative count removes entries."""
+        edges = [(before, after, 0)] + [(0, 0, 0)] * (len(self.shape) - 1)
+        return self.map(lambda x: lax.pad(x, jnp.asarray(self.nothing, x.dtype), edges))
+
+    def shifted(self, places: int) -> Self:
+        """Entry k moves to k + places."""
+        places = max(-len(self), min(places, len(self)))
+        return self.padded(places, -places)
+
+    def joined(self, *more: Self, axis: int = 0) -> Self:
+        return self.map(lambda *xs: jnp.concatenate(xs, axis), *more)
+
+    def stored(self) -> Self:
+        """The same, computed once however often it is read."""
+        return self.map(materialise)
+
+    def rescaled(self) -> Self:
+        """Up to a factor along the first axis, which may keep more digits."""
+        return self.stored()
+
+    def accumulated(self, backward: bool = False) -> Self:
+        """Running totals."""
+        if len(self) <= _WRITTEN_OUT:
+            for level in range((len(self) - 1).bit_length()):
+                self = (self + self.shifted((-1 if backward else 1) << level)).stored()
+            return self
+
+        def step(total: Self, number: jax.Array) -> tuple[Self, list[jax.Array]]:
+            total += self.map(lambda x: lax.dynamic_index_in_dim(x, number, keepdims=False))
+            return total, total.arrays
+
+        _, arrays = lax.scan(step, self[0].where(False), jnp.arange(len(self)), reverse=backward)
+        return self.map(lambda _, rest=iter(arrays): next(rest))  # noqa: B008
+
+    @property
+    def arrays(self) -> list[jax.Array]:
+        return [self.values]
+
+    def grouped(self, labels: np.ndarray, count: int) -> Self:
+        """The totals of the entries labelled 0, 1, .., count - 1. Other labels are left out."""
+        order = np.argsort(labels, kind="stable")
+        bounds = np.searchsorted(labels[order], np.arange(count + 1))
+        sizes = np.diff(bounds)
+        if sizes.sum() <= _WRITTEN_OUT and count <= _WRITTEN_OUT:
+            terms = [[self[k : k + 1] for k in order[a:b]] for a, b in zip(bounds, bounds[1:])]  # noqa: B905, RUF007
+            none = self[:1].where(False)
+            totals = [combine_all(operator.add, own) if own else none for own in terms]  # pyright: ignore[reportArgumentType]
+            return totals[0].joined(*totals[1:])
+        # Groups are padded only to others of like size.
+        bucket = np.log2(np.maximum(sizes, 1)).astype(int) // 2
+        source, order, totals = self.padded(0, 1).stored(), np.append(order, len(labels)), []
+        for members in (np.flatnonzero(bucket == b) for b in np.unique(bucket)):
+            rank = np.arange(max(1, sizes[members].max()))[:, None]
+            places = np.where(rank < sizes[members], bounds[members] + rank, -1)
+            totals.append(source[order[places]].stored().sum()[0])
+        return totals[0].joined(*totals[1:])[np.argsort(np.argsort(bucket, kind="stable"))]
+
+    def _others(self, is_largest: jax.Array, remainder: Callable[[Self], Self]) -> Self:
+        """Taking any entry but the largest out of the total loses no digits."""
+        rest = self.where(~is_largest).sum().stored()
+        return rest.where(is_largest, remainder(self.sum().stored()))
+
+
+def _first_largest(x: jax.Array) -> jax.Array:
+    x, place = lax.stop_gradient(x), lax.broadcasted_iota(x.dtype, x.shape, 0)
+    top = materialise(fold(larger, x, 0))
+    return place == materialise(fold(larger, jnp.where(x < top, -1, place), 0))
+
+
+class Probabilities(Mass):
+    def __add__(self, other: Self) -> Self:
+        return self.map(jnp.add, other)
+
+    def __mul__(self, other: Self) -> Self:
+        return self.map(jnp.multiply, other)
+
+    def sum(self) -> Self:
+        return self.map(lambda x: fold(lax.add, x, 0))
+
+    def others(self) -> Self:
+        is_largest = self.values > 0.75 * self.sum().stored().values
+        return self._others(is_largest, lambda total: total.map(jnp.subtract, self))
+
+
+class Series(Probabilities):
+    """Masses p, and beside them p * expm1(alpha * theta) / alpha, which is smooth through 0."""
+
+    slopes: jax.Array
+    alpha: jax.Array  # a scalar, or one a factor
+
+    def map(self, function: Callable, *more: Self) -> Self:
+        return dataclasses.replace(
+            self,
+            values=function(self.values, *(m.values for m in more)),
+            slopes=function(self.slopes, *(m.slopes for m in more)),
+        )
+
+    @property
+    def arrays(self) -> list[jax.Array]:
+        return [self.values, self.slopes]
+
+    def __mul__(self, other: Self) -> Self:
+        tilted = self.values + self.alpha * self.slopes
+        slopes = self.slopes * other.values + tilted * other.slopes
+        values = jnp.broadcast_to(self.values * other.values, slopes.shape)
+        return dataclasses.replace(self, values=values, slopes=slopes)
+
+
+class Maxima(Mass):
+    """Logs, of which a sum keeps the largest."""
+
+    nothing: ClassVar[float] = DEAD
+
+    def __add__(self, other: Self) -> Self:
+        return self.map(larger, other)
+
+    def __mul__(self, other: Self) -> Self:
+        return self.map(jnp.add, other)
+
+    def sum(self) -> Self:
+        return self.map(lambda x: fold(larger, x, 0))
+
+    def others(self) -> Self:
+        return self._others(_first_largest(self.values), lambda total: total)
+
+    def rescaled(self) -> Self:
+        x = materialise(self.values)
+        top = lax.stop_gradient(fold(larger, x, 0))
+        return type(self)(materialise(jnp.where(is_dead(x), DEAD, x - top)))
+
+
+class Logs(Maxima):
+    def __add__(self, other: Self) -> Self:
+        a, b = self.values, other.values
+        top = larger(a, b)
+        return type(self)(top + log(1 + exp(jnp.where(a > b, b, a) - top)))
+
+    def sum(self) -> Self:
+        return self[:1] + self[1:] if len(self) == 2 else self.map(lambda x: logsumexp(x, 0))
+
+    def others(self) -> Self:
+        is_largest = _first_largest(self.values)
+
+        def remainder(total: jax.Array) -> jax.Array:
+            share = exp(self.values - total)
+            return total + log(1 - jnp.where(is_largest | (share > 0.75), 0.5, share))
+
+        return self._others(is_largest, lambda total: total.map(remainder))
+
+
+def in_pairs(
+    leaves: Mass,
+    merge: Callable[[Mass, Mass], tuple[Mass, Callable[[Mass, Mass], Mass]]],
+    at_root: Callable[[Mass], Mass],
+) -> Mass:
+    """For each entry along the second axis, what all the others say, by a balanced tree.
+
+    `merge` combines two halves, and also gives the way back: from what is outside a pair and one
+    of its members, to what is outside the other. `at_root` gives what is outside the whole.
+    """
+    count = leaves.shape[1]
+    if count == 1:
+        return at_root(leaves)
+    half = count // 2
+    left, right = leaves[:, :half], leaves[:, half : 2 * half]
+    merged, split = merge(left, right)
+    if count % 2:
+        merged = merged.joined(leaves[:, -1:].padded(0, len(merged) - len(leaves)), axis=1)
+    outside = in_pairs(merged.stored(), merge, at_root)
+    parts: Sequence[Mass] = [split(outside[:, :half], sibling) for sibling in (right, left)]
+    rest = [outside[: len(leaves), half:]] if count % 2 else []
+    return parts[0].joined(parts[1], *rest, axis=1).stored()
