@@ -1,5 +1,6 @@
 """`most_probable` and `max_marginals`."""
 
+import contextlib
 from typing import Any
 
 import equinox as eqx
@@ -9,6 +10,7 @@ import numpy as np
 from alphamp.api.arguments import check_graph
 from alphamp.api.exactness import suits_two_passes, total_of
 from alphamp.api.failures import EXPLANATIONS, checked_result, status_of
+from alphamp.discrete.decoding import wavefronts
 from alphamp.discrete.decoding.search import search
 from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES, TooWideError
 from alphamp.discrete.junction.queries import UNARIES, Query, ask, checked_plan, result_array
@@ -87,17 +89,17 @@ def most_probable(
     check_graph("most_probable", graph, max_bytes)
     max_steps = None if max_steps is None else step_count("max_steps", max_steps)
     model = expanded(graph, summing=False, keep=(Labelling,)).graph
-    try:
-        assignment, value = _best(model, max_bytes)
-        bound, is_exact = value, True
-    except (TooWideError, TooLargeError):
-        found = search(model, max_steps)
-        assignment, bound, is_exact = found.assignment, found.upper_bound, False
-        value = None
+    is_image, best = wavefronts.is_image(model), None
+    if not (is_image and wavefronts.is_too_wide(model)):
+        with contextlib.suppress(TooWideError, TooLargeError):
+            best = _best(model, max_bytes)
+    is_exact = best is not None
+    find = wavefronts.search_image if is_image else search
+    assignment, bound, *_ = best or find(model, max_steps)
 
     assignment = array_module(assignment).asarray(assignment)
     assignment = assignment.ravel()[: graph.states.size].reshape(graph.shape)
-    value = total_of(graph, assignment) if value is None else value
+    value = bound if is_exact else total_of(graph, assignment)
     xp = array_module((assignment, value))
     assignment, value, bound = map(xp.asarray, (assignment, value, bound))
     status = status_of(value)

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from alphamp.factors.arrays import FrozenIndices
 from alphamp.factors.kind import Extent, Kind
-from alphamp.factors.masses import Mass
+from alphamp.factors.masses import Mass, Maxima
 from alphamp.factors.weights import Weigh
 from alphamp.numerics.modules import with_fields
 from alphamp.numerics.primitives import array_module, for_all_members, is_traced
@@ -36,6 +36,17 @@ class Pair(Kind):
 
 class Labelling(Pair):
     """A pair whose messages are linear in the number of states."""
+
+    # For the kernels: whether every weight is known to be at least 0.
+    attracts: bool = eqx.field(static=True, default=False, repr=False)
+
+    def tuned(self) -> Self:
+        attracts = not is_traced(self.weight) and bool((np.asarray(self.weight) >= 0).all())
+        return with_fields(self.bare(), attracts=attracts)
+
+    def _may_overcount(self, masses: Mass) -> bool:
+        """A maximum is not changed by counting a state again with the least of the weights."""
+        return self.attracts and type(masses) is Maxima
 
     @abc.abstractmethod
     def across(self, masses: Mass, weigh: Weigh) -> Mass:
@@ -68,7 +79,8 @@ class Potts(Labelling):
         return states <= (16 if self.is_shared else 3)
 
     def across(self, masses: Mass, weigh: Weigh) -> Mass:
-        return masses * weigh(self.weight) + masses.others() * weigh(0.0)
+        others = masses.sum().stored() if self._may_overcount(masses) else masses.others()
+        return masses * weigh(self.weight) + others * weigh(0.0)
 
 
 class TruncatedLinear(Labelling):
@@ -82,14 +94,13 @@ class TruncatedLinear(Labelling):
     reaches: tuple[int, int] | None = eqx.field(static=True, default=None, repr=False)
 
     def __init__(self, scopes: ArrayLike, weight: ArrayLike, cap: ArrayLike) -> None:
-        self.reaches = None
         super().__init__(scopes, weight=weight, cap=cap)
 
     def tuned(self) -> Self:
         if is_traced(self.cap) or not self.cap.size:
-            return self.bare()
+            return super().tuned()
         reach = np.ceil(np.clip(np.nan_to_num(np.asarray(self.cap)), 1, 2**30))
-        return with_fields(self.bare(), reaches=(int(reach.min()), int(reach.max())))
+        return with_fields(super().tuned(), reaches=(int(reach.min()), int(reach.max())))
 
     def is_valid(self) -> dict[str, Any]:
         return super().is_valid() | {"cap": array_module(self.cap).asarray(self.cap) >= 0}
@@ -116,6 +127,7 @@ class TruncatedLinear(Labelling):
     def across(self, masses: Mass, weigh: Weigh) -> Mass:
         sides = [self._beyond(masses, weigh, direction) for direction in (1, -1)]
         near, far = (one + other for one, other in zip(*sides, strict=True))
+        far = masses.sum().stored() if self._may_overcount(masses) else far
         return (masses + near) * weigh(0.0) + far * weigh(self._cost(len(masses) - 1))
 
     def _beyond(self, masses: Mass, weigh: Weigh, direction: int) -> tuple[Mass, Mass]:

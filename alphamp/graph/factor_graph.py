@@ -152,7 +152,8 @@ class FactorGraph(DiscreteModel, eqx.Module):
         """A graph with other parameters.
 
         `factors` maps a name to a new group, or to an array for the same scopes: a table's
-        log-potentials, or a kind's first parameter. Groups that it does not name stay, and a new name adds a group.
+        log-potentials, or a kind's first parameter. Groups that it does not name stay, and a new
+        name adds a group.
         """
         if unary is not None:
             unary = as_parameter(unary, "unary")

@@ -1,8 +1,11 @@
 """Each table's largest entry, and how far the others lie below it."""
 
+import contextlib
+import functools
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 
@@ -51,14 +54,19 @@ def hardened(graph: FactorGraph) -> tuple[FactorGraph, jax.Array]:
     return hard, jnp.where(masked, total + volume - 0.99 * depth + 1e-5 * size, -jnp.inf)
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _is_hard(kind: Kind, states: int, arity: int) -> jax.Array:
+    _, span, has_zeros = kind.extent(states, arity)
+    return jnp.any(span > MASK_DEPTH) | has_zeros
+
+
 def has_masks(graph: FactorGraph) -> Any:
     """Whether a table on several variables may hold a mask or a hard zero."""
     tables, flags = [], []
     for group, own in zip(graph.structure.groups, graph.groups, strict=True):
         if isinstance(own, Kind):
-            with jax.ensure_compile_time_eval():
-                _, span, has_zeros = own.bare().extent(max(group.widths), group.arity)
-                flags.append(jnp.any(span > MASK_DEPTH) | has_zeros)
+            with contextlib.nullcontext() if is_traced(own) else jax.core.eval_context():
+                flags.append(_is_hard(own.bare(), max(group.widths), group.arity))
         elif group.arity > 1:
             tables.append(own.log_table)
     if not is_traced((tables, flags)):

@@ -31,7 +31,7 @@ def is_labelling(group: Group) -> bool:
 
 
 def best_across(kind: Labelling, heard: jax.Array) -> jax.Array:
-    """For (states, 1, edges) messages, the maximum of each factor, less its top, plus them."""
+    """For (states, .., edges) messages, the maximum of each factor, less its top, plus them."""
     top, span, _ = kind.extent(len(heard), 2)
     best = kind.across(Maxima(heard), Weigh(Maxima, top.astype(heard.dtype))).values
     # A distance is added up in several roundings, and a bound must not lose by them.

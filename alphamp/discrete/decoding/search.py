@@ -33,7 +33,6 @@ class Found(NamedTuple):
     assignment: jax.Array  # (*shape,) int32
     upper_bound: jax.Array  # no assignment has a larger log-potential; -inf proves that Z = 0
     steps: jax.Array  # sweeps
-    is_valid: jax.Array  # false if a parameter is NaN or +inf
 
 
 def search(graph: FactorGraph, max_steps: int | None = None) -> Found:
@@ -95,5 +94,4 @@ def _finish(tops: jax.Array, progress: Progress, shape: tuple[int, ...]) -> Foun
         assignment=progress.best.assignment.reshape(shape),
         upper_bound=upper_sum(jnp.append(tops, progress.bound)),
         steps=progress.steps,
-        is_valid=jnp.all(tops < jnp.inf),
     )
