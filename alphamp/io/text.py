@@ -1,10 +1,13 @@
 """The text of a plain or gzipped file."""
 
 import gzip
+import os
 import zlib
 from pathlib import Path
 
 from alphamp.io.limits import MAX_UNPACKED_BYTES
+
+AnyPath = str | os.PathLike[str]
 
 
 class FormatError(ValueError):
