@@ -11,6 +11,7 @@ from opt_einsum import contract
 
 import alphamp as amp
 from alphamp.io import text as text_files
+from tests.saving import saved
 from tests.test_uai import JOINT as UAI_JOINT
 from tests.test_uai import MODEL as UAI_MODEL
 from tests.test_uai import joint
@@ -58,11 +59,7 @@ PROPERTIES = """{
 
 @pytest.fixture
 def save(tmp_path):
-    def write(text, name="model.bif"):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return tmp_path / name
-
-    return write
+    return lambda text, name="model.bif": saved(tmp_path, name, text)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import subprocess
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 from alphamp.cli.main import main
+from tests.saving import saved
 from tests.test_uai import JOINT, MODEL
 
 
@@ -15,8 +17,8 @@ from tests.test_uai import JOINT, MODEL
 def run(tmp_path, capsys):
     (tmp_path / "model.uai").write_text(MODEL)
 
-    def infer(*options, model="model.uai"):
-        code = main(["infer", str(tmp_path / model), *options])
+    def infer(*options, model="model.uai", command="infer"):
+        code = main([command, str(tmp_path / model), *options])
         return code, *capsys.readouterr()
 
     return infer
@@ -110,6 +112,69 @@ def test_an_unconverged_answer_is_marked_and_fails(run):
 def test_a_mistake_gets_one_line_and_an_exit_code(run, options, code, message):
     found, out, err = run(*options)
     assert (found, out) == (code, "") and re.search(message, err) and err.count("\n") == 1
+
+
+@pytest.mark.parametrize("form", ["uai", "fg.gz", "bif", "xmlbif"])
+def test_a_converted_model_gives_the_same_answers(run, tmp_path, form):
+    saved(tmp_path, "net.bif", NETWORK)
+    assert run(str(tmp_path / f"copy.{form}"), model="net.bif", command="convert") == (0, "", "")
+    options = ("--observe", "die=>=3", "--format", "json")
+    report = json.loads(run(*options, model=f"copy.{form}")[1])
+    assert report["log_z"] == pytest.approx(np.log(0.26), abs=1e-13)
+    assert report["state_names"] == [["no", "yes"], ["1", "2", ">=3"]]
+
+
+def test_convert_keeps_evidence_and_says_what_it_cannot_do(run, tmp_path):
+    assert run(str(tmp_path / "copy.fg"), "--observe", "2=1", command="convert")[0] == 0
+    report = json.loads(run("--format", "json", model="copy.fg")[1])
+    assert report["log_z"] == pytest.approx(np.log(JOINT[..., 1].sum()))
+    code, _, err = run(str(tmp_path / "copy.bif"), command="convert")
+    assert code == 2 and "only a Bayesian network" in err and not (tmp_path / "copy.bif").exists()
+
+
+def test_a_warning_takes_one_line(run, tmp_path):
+    saved(tmp_path, "huge.uai", "MARKOV 1 2 1 1 0 2 1e400 1")
+    code, _, err = run(str(tmp_path / "copy.fg"), model="huge.uai", command="convert")
+    assert code == 0 and err.startswith("alphamp: warning: a table peaks") and err.count("\n") == 1
+
+
+def test_describe(run, tmp_path):
+    saved(
+        tmp_path, "loop.uai", "MARKOV 3 2 2 3 3 2 0 1 2 1 2 2 0 2 4 1 2 3 4" + " 6 1 2 3 4 5 6" * 2
+    )
+    found = json.loads(run("--format", "json", model="loop.uai", command="describe")[1])
+    sizes = [found[key] for key in ("variables", "max_states", "factors", "max_arity", "width")]
+    assert sizes == [3, 3, 3, 2, 2] and found["exact_fits"] and not found["is_forest"]
+    table = run("--max-memory", "0", command="describe")[1]
+    assert "3, with 2 to 3 states" in table and "BP is exact" in table and "over the limit" in table
+
+
+def test_each_sample_of_the_evidence_is_solved(run, tmp_path):
+    options = ("--evidence", str(saved(tmp_path, "two.evid", "2\n1 0 0\n1 0 1")), "--format")
+    masses = JOINT.sum((1, 2))
+    reports = json.loads(run(*options, "json")[1])
+    np.testing.assert_allclose([report["log_z"] for report in reports], np.log(masses))
+    kind, count, *values = run(*options, "uai", "--task", "pr")[1].split()
+    assert (kind, count) == ("PR", "2")
+    np.testing.assert_allclose(np.array(values, float), np.log10(masses))
+    assert "sample 1\nmethod" in run(*options, "table")[1]
+    code, out, err = run(*options, "json", "--observe", "1=2")
+    assert (code, out) == (1, "") and "sample 1: impossible evidence" in err
+
+
+def test_csv_in_and_out(run, tmp_path):
+    saved(tmp_path, "net.bif", NETWORK.replace("rain", "=rain"))
+    rows = saved(tmp_path, "rows.csv", "case;die\nfirst;>=3\n")
+    out = run("--evidence", str(rows), "--ignore", "case", "--format", "csv", model="net.bif")[1]
+    header, first, *_ = csv.reader(out.splitlines())
+    assert header == ["variable", "state", "probability"] and first[:2] == ["'=rain", "no"]
+    assert float(first[2]) == pytest.approx(4 / 13)
+
+
+def test_help_does_not_wait_for_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "alphamp", "convert", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "OUTPUT" in done.stdout and "argparse" in done.stderr and "jax" not in done.stderr
 
 
 def test_the_demo_brackets_the_exact_answer():

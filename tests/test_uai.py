@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import alphamp as amp
+from tests.saving import saved
 
 MODEL = """MARKOV
 3
@@ -32,11 +33,7 @@ JOINT = 7 * np.einsum(
 
 @pytest.fixture
 def save(tmp_path):
-    def write(text, name="model.uai"):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return tmp_path / name
-
-    return write
+    return lambda text, name="model.uai": saved(tmp_path, name, text)
 
 
 def joint(graph):

@@ -1,5 +1,7 @@
 """`alphamp demo`: what turning alpha does, beside the exact answer."""
 
+from argparse import Namespace
+
 import numpy as np
 
 from alphamp.api.exactness import exact
@@ -30,7 +32,7 @@ def _ising_grid() -> FactorGraph:
     return FactorGraph(unary=fields * spins, factors={"pair": pair})
 
 
-def run() -> None:
+def run(_arguments: Namespace) -> None:
     graph = _ising_grid()
     truth = exact(graph)
     beliefs = sweep(graph, np.array(list(_ALPHAS)))

@@ -12,10 +12,12 @@ from alphamp.api.exactness import exact, exact_cost
 from alphamp.api.inference import infer
 from alphamp.api.maximising import most_probable
 from alphamp.api.named import mean_field, tree_reweighted
+from alphamp.cli.observations import observed
 from alphamp.cli.reports import BestReport, MarginalsReport, formatted
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES, TooWideError
 from alphamp.graph.factor_graph import FactorGraph
+from alphamp.io.evidence import read_evidence
 from alphamp.io.files import read
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.status import InferenceError, Status
@@ -40,17 +42,35 @@ def run(arguments: Namespace) -> None:
         arguments.max_memory = DEFAULT_MAX_BYTES
     # Every printed digit should be right, and log Z can be in the thousands.
     with jax.enable_x64(True):
-        graph = read(arguments.model, arguments.evidence)
-        if arguments.observe:
-            graph = graph.observe(_observations(graph, arguments.observe))
-        try:
-            report, status = (_best if arguments.task == "map" else _marginals)(graph, arguments)
-        except TooWideError as error:
-            raise ValueError(f"{error.cause}. Raise --max-memory, or drop --method exact") from None
-    if status <= Status.NOT_CONVERGED:
-        print(formatted(report, arguments.format, arguments.task))
-    if status != Status.OK:
-        raise InferenceError(_FAILURES[status], status)
+        graph = observed(read(arguments.model), arguments.observe)
+        if arguments.evidence is None:
+            outcomes = [_solve(graph, arguments, "")]
+        else:
+            outcomes = _solve_each(graph, arguments)
+    print(formatted([report for report, _ in outcomes], arguments.format, arguments.task), end="")
+    if any(status != Status.OK for _, status in outcomes):
+        raise InferenceError(_FAILURES[Status.NOT_CONVERGED], Status.NOT_CONVERGED)
+
+
+def _solve_each(graph: FactorGraph, arguments: Namespace) -> list[tuple[Any, Status]]:
+    rows = read_evidence(arguments.evidence, graph, ignore=arguments.ignore)
+    if len(rows) == 0:
+        raise ValueError(f"{arguments.evidence}: the file holds no rows of evidence")
+    return [
+        _solve(graph.observe(row), arguments, f"sample {number}: " * (len(rows) > 1))
+        for number, row in enumerate(rows)
+    ]
+
+
+def _solve(graph: FactorGraph, arguments: Namespace, prefix: str) -> tuple[Any, Status]:
+    """A report that is worth printing, even if it has not converged."""
+    try:
+        report, status = (_best if arguments.task == "map" else _marginals)(graph, arguments)
+    except TooWideError as error:
+        raise ValueError(f"{error.cause}. Raise --max-memory, or drop --method exact") from None
+    if status > Status.NOT_CONVERGED:
+        raise InferenceError(prefix + _FAILURES[status], status)
+    return report, status
 
 
 def _marginals(graph: FactorGraph, arguments: Namespace) -> tuple[MarginalsReport, Status]:
@@ -116,16 +136,3 @@ def _beliefs(graph: FactorGraph, method: str, alpha: Any, arguments: Namespace) 
         return exact(graph, max_bytes=limit, throw=False)
     verbs = {"mf": mean_field, "trw": tree_reweighted, "bp": functools.partial(infer, alpha=alpha)}
     return verbs[method](graph, solver=Converge(1e-6, arguments.max_steps), throw=False)
-
-
-def _observations(graph: FactorGraph, pairs: list[tuple[str, str]]) -> dict[int, int]:
-    def meaning(text: str, names: Any) -> str | int:
-        return int(text) if text.isdecimal() and text not in (names or ()) else text
-
-    evidence: dict[int, int] = {}
-    for variable, state in pairs:
-        index = graph.index(meaning(variable, graph.names))
-        position = graph.state_index(index, meaning(state, graph.labels(index)))
-        if evidence.setdefault(index, position) != position:
-            raise ValueError(f"--observe gives variable {variable} two different states")
-    return evidence

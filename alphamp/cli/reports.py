@@ -1,9 +1,10 @@
 """The output formats of `alphamp infer`."""
 
 import json
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from alphamp.io.results import Answers
 
 
 class MarginalsReport(NamedTuple):
@@ -27,23 +28,21 @@ class MarginalsReport(NamedTuple):
                 f"status  {outcome} after {self.steps} step{'s' * (self.steps != 1)}",
             ]
         lines.append(f"log Z   {self.log_z:z.6f} ({'exact' if self.is_exact else 'approximate'})")
-        return lines if task == "pr" else [*lines, "", *_aligned(self._rows())]
+        return lines if task == "pr" else [*lines, "", *aligned(self._rows())]
 
     def _rows(self) -> list[list[str]]:
-        if self.names is None or self.state_names is None:
+        names = self.names or list(map(str, range(len(self.marginals))))
+        if self.state_names is None:
             widest = max(map(len, self.marginals))
-            rows = ([str(i), *(f"{p:.6f}" for p in row)] for i, row in enumerate(self.marginals))
+            rows = ([names[i], *(f"{p:.6f}" for p in row)] for i, row in enumerate(self.marginals))
             return [["variable", *(f"P({state})" for state in range(widest))], *rows]
         rows = [["variable", "state", "probability"]]
-        for name, states, row in zip(self.names, self.state_names, self.marginals, strict=True):
+        for name, states, row in zip(names, self.state_names, self.marginals, strict=True):
             rows += ([name * (k == 0), states[k], f"{p:.6f}"] for k, p in enumerate(row))
         return rows
 
-    def uai(self, task: str) -> list[str]:
-        if task == "pr":
-            return ["PR", f"{self.log_z / math.log(10):.10g}"]
-        rows = (" ".join([str(len(row)), *(f"{p:.8g}" for p in row)]) for row in self.marginals)
-        return ["MAR", f"{len(self.marginals)} {' '.join(rows)}"]
+    def answer(self, task: str) -> Any:
+        return self.log_z if task == "pr" else self.marginals
 
 
 class BestReport(NamedTuple):
@@ -70,19 +69,27 @@ class BestReport(NamedTuple):
             f"method         {self.method}",
             f"log-potential  {self.log_potential:z.6f} ({bound})",
             "",
-            *_aligned([["variable", "state"], *rows]),
+            *aligned([["variable", "state"], *rows]),
         ]
 
-    def uai(self, task: str) -> list[str]:
-        return ["MAP", " ".join(map(str, [len(self.assignment), *self.assignment]))]
+    def answer(self, task: str) -> Any:
+        return self.assignment
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
+def aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(len(row[k]) for row in rows if k < len(row)) for k in range(len(rows[0]))]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def formatted(report: MarginalsReport | BestReport, form: str, task: str) -> str:
+def formatted(reports: Sequence[MarginalsReport | BestReport], form: str, task: str) -> str:
+    """One report for each sample of the evidence."""
     if form == "json":
-        return json.dumps(report._asdict())
-    return "\n".join(report.table(task) if form == "table" else report.uai(task))
+        fields = [report._asdict() for report in reports]
+        return json.dumps(fields if len(fields) > 1 else fields[0]) + "\n"
+    if form == "table":
+        titles = [f"sample {k}\n" * (len(reports) > 1) for k in range(len(reports))]
+        tables = ("\n".join(report.table(task)) + "\n" for report in reports)
+        return "\n".join(map(str.__add__, titles, tables))
+    samples = [report.answer(task) for report in reports]
+    answers = Answers(task, samples, reports[0].names, reports[0].state_names)
+    return answers.uai() if form == "uai" else answers.sheet()

@@ -59,7 +59,9 @@ def read_alist(path: AnyPath) -> "csr_array":
         for own, other, part in ((bits, checks, filled[:count]), (checks, bits, filled[count:]))
     )
     keys = by_bit.neighbours * sizes[0] + by_bit.owners
-    for k in np.flatnonzero(~np.isin(by_check.owners * sizes[0] + by_check.neighbours, keys)):
+    for k in np.flatnonzero(
+        ~np.isin(by_check.owners * sizes[0] + by_check.neighbours, keys)
+    ).tolist():
         check, bit = by_check.owners[k] + 1, by_check.neighbours[k] + 1
         problem = f"check {check} lists bit {bit}, but that bit does not list the check"
         raise tokens.error(problem, by_check.positions[k])
@@ -69,7 +71,7 @@ def read_alist(path: AnyPath) -> "csr_array":
 
 def _read_side(tokens: Tokens, noun: str, count: int, largest: int) -> _Side:
     weights = np.array(tokens.integers(count, f"the weights of the {noun}s"), np.int64)
-    for k in np.flatnonzero(weights > largest):
+    for k in np.flatnonzero(weights > largest).tolist():
         problem = f"{noun} {k + 1} has weight {weights[k]}, but the header allows {largest}"
         raise tokens.error(problem, tokens.position - count + k)
     return _Side(noun, weights)
@@ -84,7 +86,7 @@ def _links(
         listed = f"{own.noun} {owners[k] + 1} lists {other.noun} {numbers[k]}"
         return tokens.error(listed + problem, positions[k])
 
-    for k in np.flatnonzero(numbers > limit):
+    for k in np.flatnonzero(numbers > limit).tolist():
         raise error(k, f", out of range: the {other.noun}s are 1 to {limit}")
     keys = owners * limit + numbers - 1
     order = np.argsort(keys, kind="stable")

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from alphamp.io.text import is_packed
+from alphamp.io.text import FormatError, is_packed
 
 
 def write_text(path: Path, pieces: Iterable[str]) -> None:
@@ -32,6 +32,8 @@ def replacing(path: Path) -> Iterator[Any]:
                 yield file
     except OSError as error:  # which would name the draft
         raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+    except (FormatError, UnicodeEncodeError) as error:
+        raise FormatError(f"cannot write {path}: {error}") from None
 
 
 @contextlib.contextmanager

@@ -7,9 +7,9 @@ token in Python takes seconds on the larger public networks.
 import functools
 import re
 from pathlib import Path
-from typing import NamedTuple
 
-from alphamp.io.text import FormatError, read_text
+from alphamp.io.documents import Conditional, Entry, Variable
+from alphamp.io.text import FormatError, line_error, read_text
 
 _COMMENT = r"//[^\n]*+|/\*(?s:.*?)\*/"
 _QUOTED = r'"[^"\n]*+"'
@@ -23,27 +23,6 @@ _NEXT_STATEMENT = r"[}(]|(?i:property|type|table|default)\b"
 _PROPERTY = re.compile(rf'(?:[^;"\n]++|{_QUOTED}|"[^";{{}}]*+"|"|\n\s*+(?!{_NEXT_STATEMENT}))*+;?')
 _TYPE = re.compile(r"discrete ?\[ ?([0-9]{1,18}) ?\]", re.IGNORECASE)
 _NOISY_MAX = re.compile(r"\s*function\s+max\b")
-
-
-class Variable(NamedTuple):
-    position: int
-    name: str
-    states: list[str]
-
-
-class Entry(NamedTuple):
-    position: int
-    kind: str  # "row", "default" or "table"
-    labels: str  # of a row
-    numbers: list[str]
-
-
-class Conditional(NamedTuple):
-    position: int
-    child: str
-    parents: list[str]
-    entries: list[Entry]
-    is_noisy_max: bool
 
 
 def items(text: str) -> list[str]:
@@ -68,8 +47,10 @@ def _list_pattern(stops: str) -> re.Pattern[str]:
     return re.compile(rf'(?:[^{re.escape(stops)};{{}}"/]++|{_QUOTED}|{_COMMENT}|{_SLASH})*+')
 
 
-class Document:
+class BifDocument:
     """The variables and the conditional tables of a file, in its order."""
+
+    block_name, is_child_fastest = "probability block", False
 
     def __init__(self, path: Path) -> None:
         self.variables: list[Variable] = []
@@ -86,7 +67,7 @@ class Document:
 
     def error(self, problem: str, position: int) -> FormatError:
         line = self._text.count("\n", 0, min(position, len(self._text.rstrip()))) + 1
-        return FormatError(f"{self.path}, line {line}: {problem}")
+        return line_error(self.path, line, problem)
 
     def _unexpected(self, expected: str, position: int) -> FormatError:
         found = self._text[position : position + 30].split("\n")[0]

@@ -3,16 +3,24 @@
 from collections.abc import Sequence
 
 MAX_ARITY = 60
-MAX_UNARY_ENTRIES = 2**27
-MAX_BIF_ENTRIES = 2**25
+MAX_ARRAY_ENTRIES = 2**27
+MAX_TABLE_ENTRIES = 2**25  # in formats that can leave entries out
 MAX_UNPACKED_BYTES = 2**28
+
+
+def size_problem(entries: int, what: str) -> str | None:
+    if entries <= MAX_ARRAY_ENTRIES:
+        return None
+    return f"{what} exceed the limit of {MAX_ARRAY_ENTRIES} entries"
 
 
 def unary_problem(states: Sequence[int]) -> str | None:
     """The unaries are padded to the largest state count."""
-    if len(states) * max(states) <= MAX_UNARY_ENTRIES:
+    what = f"{len(states)} variables of up to {max(states)} states"
+    return size_problem(len(states) * max(states), what)
+
+
+def entries_problem(entries: int, what: str) -> str | None:
+    if entries <= MAX_TABLE_ENTRIES:
         return None
-    return (
-        f"{len(states)} variables of up to {max(states)} states exceed the limit of "
-        f"{MAX_UNARY_ENTRIES} (variables times the largest state count)"
-    )
+    return f"{what} brings the entries to {entries}; the limit is {MAX_TABLE_ENTRIES}"

@@ -5,15 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from alphamp.io.text import FormatError, read_text
+from alphamp.io.limits import MAX_ARITY
+from alphamp.io.text import FormatError, line_error, read_text
 
 _COMMENT = re.compile(r"#.*")
 
 
 class Tokens:
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._text = _COMMENT.sub("", read_text(path))
+        self.path, self.source = path, read_text(path)
+        self._text = _COMMENT.sub("", self.source)
         self.items = self._text.split()
         self.position = 0
 
@@ -30,7 +31,17 @@ class Tokens:
         position = self.position - 1 if position is None else position
         lines = np.cumsum(self.line_lengths())
         line = min(int(np.searchsorted(lines, position, side="right")) + 1, len(lines))
-        return FormatError(f"{self.path}, line {line}: {problem}")
+        return line_error(self.path, line, problem)
+
+    def bad_entry(self, table: str, position: int) -> FormatError:
+        word = self.items[position][:40]
+        problem = f"{table} holds {word!r}; entries must be finite numbers, at least 0"
+        return self.error(problem, position)
+
+    def expect_end(self, last: str) -> None:
+        if self.remaining:
+            word = self.items[self.position][:40]
+            raise self.error(f"{word!r} is left over after {last}", self.position)
 
     def skip(self, count: int, what: str) -> int:
         """Pass over `count` tokens, and return where they start."""
@@ -43,34 +54,27 @@ class Tokens:
     def word(self, what: str) -> str:
         return self.items[self.skip(1, what)]
 
-    def integers(self, count: int, what: str) -> list[int]:
-        """The next `count` tokens as whole numbers, none of them negative."""
-        start = self.skip(count, what)
-        words = self.items[start : self.position]
+    def integers(self, count: int, what: str, step: int = 1) -> list[int]:
+        """`count` whole numbers, none of them negative; each is the first of `step` tokens."""
+        start = self.skip(count * step, what)
+        words = self.items[start : self.position : step]
         for offset, word in enumerate(words):
             if not word.isdecimal() or len(word) > 18:
                 problem = f"expected a whole number for {what}, found {word[:40]!r}"
-                raise self.error(problem, start + offset)
+                raise self.error(problem, start + offset * step)
         return [int(word) for word in words]
 
     def integer(self, what: str) -> int:
         return self.integers(1, what)[0]
 
-    def floats(self, start: int, stop: int) -> np.ndarray:
-        """A run of tokens as float64, with NaN for any that is not a number."""
-        return as_floats(self.items[start:stop])
-
-
-def as_floats(words: list[str]) -> np.ndarray:
-    """Words as float64, with NaN for any that is not a number."""
-    try:
-        return np.array(words, np.float64)
-    except ValueError:
-        return np.array([_float_or_nan(word) for word in words])
-
-
-def _float_or_nan(word: str) -> float:
-    try:
-        return float(word)
-    except ValueError:
-        return np.nan
+    def scope(self, factor: int) -> list[int]:
+        """A count, and that many distinct variables."""
+        what = f"the scope of factor {factor}"
+        scope = self.integers(self.integer(what), what)
+        if len(scope) > MAX_ARITY:
+            raise self.error(
+                f"factor {factor} has {len(scope)} variables; the limit is {MAX_ARITY}"
+            )
+        if len(set(scope)) < len(scope):
+            raise self.error(f"factor {factor} has a repeated variable in its scope {scope}")
+        return scope

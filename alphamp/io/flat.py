@@ -1,0 +1,121 @@
+"""A graph as files hold it: a list of variables, and tables without padding."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from alphamp.factors.table import Table
+from alphamp.graph.factor_graph import FactorGraph
+from alphamp.graph.grouping import Shape, group_name, numbers_by_shape
+from alphamp.graph.names import Labels
+from alphamp.io.limits import entries_problem
+from alphamp.io.potentials import LARGEST_LOG, as_words
+from alphamp.io.text import FormatError
+
+_CHUNK = 2**16  # entries that are turned into text together
+
+
+class Block(NamedTuple):
+    """Factors whose tables have one shape."""
+
+    scopes: np.ndarray  # (F, n)
+    logs: np.ndarray  # (F, K1, .., Kn), or (1, K1, .., Kn) if they share it
+
+    @property
+    def shape(self) -> Shape:
+        return self.logs.shape[1:]
+
+    def factors(self) -> Iterator[tuple[list[int], list[str]]]:
+        """Each scope, with its potentials as text; the last variable changes fastest."""
+        words = self._words()
+        tables = itertools.repeat(next(words)) if len(self.logs) == 1 else words
+        return zip(self.scopes.tolist(), tables, strict=False)
+
+    def _words(self) -> Iterator[list[str]]:
+        size = math.prod(self.shape)
+        step = max(_CHUNK // size, 1)
+        for start in range(0, len(self.logs), step):
+            words = as_words(self.logs[start : start + step])
+            yield from (words[k : k + size] for k in range(0, len(words), size))
+
+
+class FlatModel(NamedTuple):
+    states: np.ndarray
+    blocks: list[Block]  # the unaries too, where they are not all 0
+    names: Labels | None
+    state_names: tuple[Labels, ...] | None
+
+    @property
+    def factor_count(self) -> int:
+        return sum(len(block.scopes) for block in self.blocks)
+
+    def check_entries(self) -> None:
+        """For the formats whose reader has a limit."""
+        entries = sum(len(block.scopes) * math.prod(block.shape) for block in self.blocks)
+        if problem := entries_problem(entries, "this model"):
+            raise FormatError(f"{problem}. A .uai file has no such limit")
+
+    def covered(self) -> "FlatModel":
+        """With a table of ones for each variable that is in no factor."""
+        is_free = np.ones(len(self.states), bool)
+        for block in self.blocks:
+            is_free[block.scopes] = False
+        ones = np.zeros(self.states.max(), np.float32)
+        extra = _unpadded(np.argwhere(is_free), ones, self.states)
+        return self._replace(blocks=[*self.blocks, *extra])
+
+    def warn_of_range(self) -> None:
+        for block in self.blocks:
+            peaks = block.logs.reshape(len(block.logs), -1).max(axis=1)
+            for peak in peaks[np.isfinite(peaks) & (np.abs(peaks) > LARGEST_LOG)]:
+                warnings.warn(
+                    f"a table peaks at exp({peak:g}). alphamp reads that back exactly, but "
+                    "programs that parse into float64 may see 0 or infinity",
+                    stacklevel=5,
+                )
+                return
+
+
+def flattened(graph: FactorGraph) -> FlatModel:
+    """Of a graph whose groups are all `Table`s."""
+    states = graph.states.ravel()
+    unary = np.asarray(graph.full_unary).reshape(len(states), -1)
+    used = ((unary != 0) & (np.arange(graph.width) < states[:, None])).any(axis=1)
+    blocks = list(_unpadded(np.argwhere(used), unary[used], states))
+    for group in graph.groups:
+        blocks += _unpadded(group.scopes, np.asarray(group.log_table), states)
+    return FlatModel(states, blocks, graph.names, graph.state_names)
+
+
+def _unpadded(scopes: np.ndarray, logs: np.ndarray, states: np.ndarray) -> Iterator[Block]:
+    is_shared = logs.ndim == scopes.shape[1]
+    for shape, rows in numbers_by_shape(map(tuple, states[scopes].tolist())).items():
+        real = logs[(..., *map(slice, shape))]
+        yield Block(scopes[rows], real[None] if is_shared else real[rows])
+
+
+def assembled(model: FlatModel) -> FactorGraph:
+    """From blocks of distinct shapes. Those on one variable are summed into `unary`."""
+    unary, groups = np.zeros((len(model.states), model.states.max())), {}
+    for block in model.blocks:
+        if len(block.shape) == 1:
+            np.add.at(unary[:, : block.shape[0]], block.scopes[:, 0], block.logs)
+        else:
+            groups[group_name(block.shape)] = Table(block.scopes, block.logs)
+    return FactorGraph(unary, model.states, groups, model.names, model.state_names)
+
+
+def gathered(
+    states: np.ndarray, scopes: Sequence[Sequence[int]], logs: np.ndarray, starts: np.ndarray
+) -> Iterator[Block]:
+    """Blocks of the tables in `logs`, each from its start, with the last variable fastest."""
+    counts = states.tolist()
+    shapes = (tuple(counts[variable] for variable in scope) for scope in scopes)
+    for shape, numbers in numbers_by_shape(shapes).items():
+        windows = np.lib.stride_tricks.sliding_window_view(logs, math.prod(shape))
+        variables = np.array([scopes[number] for number in numbers], np.int32)
+        yield Block(variables, windows[starts[numbers]].reshape(-1, *shape))
