@@ -24,7 +24,7 @@ def graph():
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("rows.csv", SHEET),
+        ("rows.csv", SHEET + ",,\n,,\n"),
         ("rows.csv", "\ufeff" + SHEET.replace(",", ";").replace("\n", "\r\n\r\n")),
         ("rows.csv", ",Spin,RAIN ,=die\n0,-1.0,na,3.0\n1,?,-1,NaN\n2,1,,1.0\n"),
         ("rows.tsv", "2\t0\t1\n-1\t1\t3\n\t\t\n+1\t\t1\n"),

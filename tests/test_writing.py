@@ -62,7 +62,8 @@ def test_any_graph_keeps_its_potentials(tmp_path, form, is_double):
             np.testing.assert_allclose(log_joint(copy), log_joint(graph), 0, tolerance)
 
 
-@pytest.mark.parametrize(("first", "second"), itertools.product(UNDIRECTED + DIRECTED, DIRECTED))
+@pytest.mark.parametrize("first", UNDIRECTED + DIRECTED)
+@pytest.mark.parametrize("second", DIRECTED)
 def test_a_network_keeps_its_distribution_and_names_through_any_format(tmp_path, first, second):
     rng = np.random.default_rng(1)
     for _ in range(8):

@@ -81,7 +81,8 @@ def _from_sheet(sheet: Sheet, graph: FactorGraph) -> np.ndarray:
         try:
             variable = graph.index(variables.meaning(as_name(title)))
         except ValueError as error:
-            raise sheet.error(str(error), header, column) from None
+            problem = f"a column must be a variable, or be ignored by name: {error}"
+            raise sheet.error(problem, header, column) from None
         if variable in seen:
             raise sheet.error(f"variable {title!r} has a second column", header, column)
         seen.add(variable)
@@ -132,5 +133,8 @@ def _in_words(rows: np.ndarray, graph: FactorGraph) -> list[Sequence[Any]]:
             raise FormatError(
                 f"the state {blank[0]!r} of variable {variable} would be a blank cell"
             )
-    body = ([own[k] for own, k in zip(labels, row, strict=True)] for row in rows.tolist())
+    body = [[own[k] for own, k in zip(labels, row, strict=True)] for row in rows.tolist()]
+    if body and (rows[-1] == UNOBSERVED).all():  # an empty last row would not count
+        first, marks = state_spellings(graph, 0), ("?", "NA", "NaN", "N/A", "*", "-1")
+        body[-1][0] = next((mark for mark in marks if mark not in first), "#N/A")
     return [graph.names or variables, *body]

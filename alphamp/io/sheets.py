@@ -25,7 +25,7 @@ class Row(NamedTuple):
 
 
 class Sheet:
-    """Rows of equal length, without titles, comments, blank lines and empty columns."""
+    """Rows of equal length, without titles, blank lines, empty columns and empty last rows."""
 
     def __init__(self, path: Path) -> None:
         self.path, text = path, read_text(path)
@@ -73,7 +73,7 @@ class Sheet:
             raise line_error(self.path, line, f"{error}; is a quote out of place?") from None
 
     def _rectangular(self, rows: list[Row]) -> list[Row]:
-        while not rows[-1].cells:
+        while not any(rows[-1].cells):
             rows.pop()
         width, even = max(_filled(row.cells) for row in rows), []
         for row in rows:
@@ -84,7 +84,8 @@ class Sheet:
             elif any(row.cells):
                 widest = next(other for other in rows if _filled(other.cells) == width)
                 problem = f"this row has {len(row.cells)} cells, and line {widest.line} has {width}"
-                raise line_error(self.path, row.line, problem)
+                hint = "" if even else "; a title needs an empty row below it"
+                raise line_error(self.path, row.line, problem + hint)
         return even
 
 

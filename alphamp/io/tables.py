@@ -96,6 +96,8 @@ def _from_sheet(sheet: Sheet, options: _Options, is_joint: bool) -> Labelled:
         row, column = body[place // len(kept)], kept[place % len(kept)]
         if header and header.cells[column]:
             problem += f" (under {header.cells[column]!r})"
+            if not any(is_numeral(other.cells[column]) for other in body):
+                problem += "; ignore the column by name if it is no data"
         return sheet.error(problem, row, column)
 
     cells = [row.cells[k] for row in body for k in kept]
