@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from alphamp.io import read_alist, write_alist
+import alphamp as amp
+from alphamp.io import read_alist, write, write_alist
+from tests.saving import log_joint, saved
 
 MATRIX = np.array([[1, 1, 0, 1, 0], [0, 1, 1, 0, 0]])
 PADDED = """5 2
@@ -69,6 +71,47 @@ def test_a_malformed_code_gets_the_file_the_line_and_the_cause(tmp_path, old, ne
 def test_only_a_binary_matrix_is_written(tmp_path, matrix, message):
     with pytest.raises(ValueError, match=message):
         write_alist(matrix, tmp_path / "code.alist")
+
+
+def test_a_code_is_a_graph_of_parity_checks(tmp_path):
+    graph = amp.read(saved(tmp_path, "code.alist", PADDED))
+    assert graph.factors["parity"].scopes.tolist() == [[0, 1, 3], [1, 2, -1]]
+    write(graph, tmp_path / "copy.alist")
+    assert (tmp_path / "copy.alist").read_text() == PADDED
+    write(graph, tmp_path / "copy.uai")
+    is_codeword = ~(np.tensordot(MATRIX, np.indices((2,) * 5), 1) % 2).any(axis=0)
+    np.testing.assert_array_equal(np.exp(log_joint(amp.read(tmp_path / "copy.uai"))), is_codeword)
+
+
+def test_groups_of_checks_keep_their_names(tmp_path):
+    checks = {"long": amp.Parity([[3, 0, 1]]), "short": amp.Parity([[1, -1, 2]])}
+    graph = amp.FactorGraph(states=[2] * 5, factors=checks, names=list("abcde"))
+    write(graph, tmp_path / "code.alist")
+    np.testing.assert_array_equal(read_alist(tmp_path / "code.alist").toarray(), MATRIX)
+    assert amp.read(tmp_path / "code.alist").names == graph.names
+
+
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        (lambda code: code.observe({2: 0}), "variable 2 has a unary or is observed"),
+        (lambda code: code.replace(factors={"a": amp.Potts([[0, 1]], 1)}), "group 'a' is a Potts"),
+        (
+            lambda code: amp.FactorGraph(None, [2] * 4 + [3], code.factors),
+            "variable 4 has 3 states",
+        ),
+    ],
+)
+def test_what_alist_would_lose_is_refused(tmp_path, graph, message):
+    with pytest.raises(ValueError, match=rf"code\.alist: .*{message}"):
+        write(graph(amp.parity_code(MATRIX)), tmp_path / "code.alist")
+
+
+def test_one_long_check_cannot_pad_all_the_others_without_limit(tmp_path):
+    bits = " ".join(map(str, range(1, 12_001)))
+    text = "12000 12000 1 12000 " + "1 " * 12_000 + "12000" + " 0" * 11_999 + " 1" * 12_000
+    with pytest.raises(ValueError, match="line 1: 12000 checks of up to 12000 bits exceed"):
+        amp.read(saved(tmp_path, "code.alist", f"{text} {bits}"))
 
 
 def test_public_codes(data):

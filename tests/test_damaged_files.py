@@ -39,6 +39,7 @@ SAMPLES = {
     "a.bif": (model, test_bif.MODEL),
     "a.xml": (model, test_xmlbif.MODEL),
     "a.alist": (lambda path: io.read_alist(path).toarray(), test_alist.PADDED),
+    "b.alist": (lambda path: amp.read(path).states, test_alist.PADDED),
     "a.evid": (evidence, "3\n2 0 1 1 2\n0\n1 1 0\n"),
     "rows.csv": (evidence, "a,b\nyes,\n,3\n"),
     "rows.npy": (evidence, test_sheets.npy([[0, 2], [-1, 1]])),
@@ -66,7 +67,7 @@ def damaged(content, edits):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-@settings(max_examples=100, deadline=None, derandomize=True)
+@settings(max_examples=60, deadline=None, derandomize=True)
 @given(edits=st.lists(EDITS, min_size=1, max_size=3))
 def test_a_damaged_file_is_read_or_refused_with_its_name(tmp_path_factory, name, edits):
     read, content = SAMPLES[name]

@@ -10,7 +10,7 @@ import pytest
 
 import alphamp as amp
 from alphamp.io import flat, write
-from tests import test_bif, test_uai
+from tests import kinds, test_bif, test_uai
 from tests.saving import log_joint, saved
 
 UNDIRECTED = ["uai", "fg"]
@@ -81,6 +81,26 @@ def test_a_network_is_found_whatever_the_order_of_its_axes(tmp_path, form):
     copy = copied(graph, tmp_path / f"model.{form}")
     assert copy.scope("x0") == ("x1", "x0") and copy.labels("x2") == ("0", "1")
     np.testing.assert_allclose(log_joint(copy), log_joint(graph), 1e-6)
+
+
+@pytest.mark.parametrize("make", [kinds.labellings, kinds.constraints, kinds.code])
+def test_structured_kinds_become_tables(tmp_path, make):
+    graph, plain = make()
+    expected = log_joint(plain.graph())
+    for form in UNDIRECTED:
+        found = log_joint(copied(graph, tmp_path / f"model.{form}"))
+        summed = np.logaddexp.reduce(found.reshape(*expected.shape, -1), axis=-1)
+        np.testing.assert_allclose(summed, expected, atol=1e-5)
+
+
+def test_a_wide_factor_brings_auxiliary_variables(tmp_path):
+    odds, names = np.linspace(0.01, 0.05, 40), tuple(f"bit {k}" for k in range(40))
+    unary = np.log(np.stack([np.ones(40), odds], axis=1))
+    graph = amp.FactorGraph(unary, factors={"even": amp.Parity([range(40)])}, names=names)
+    copy = copied(graph, tmp_path / "model.uai")
+    assert copy.names[:40] == names and len(copy.names) > 40
+    expected = np.log((np.prod(1 + odds) + np.prod(1 - odds)) / 2)
+    np.testing.assert_allclose(amp.exact(copy).log_z, expected, 1e-5)
 
 
 def test_the_files_are_as_their_formats_prescribe(tmp_path):

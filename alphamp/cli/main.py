@@ -14,7 +14,7 @@ from alphamp import __version__
 
 EXIT_NO_ANSWER = 1
 EXIT_BAD_INPUT = 2
-_FORMATS = ".uai, .fg, .bif or .xmlbif, plain or with .gz added"
+_FORMATS = ".uai, .fg, .bif, .xmlbif or .alist, plain or with .gz added"
 
 
 def _observation(text: str) -> tuple[str, str]:

@@ -29,9 +29,12 @@ class _Links(NamedTuple):
 
 def read_alist(path: AnyPath) -> "csr_array":
     """The (checks, bits) matrix of 0 and 1 in an alist file, zero-padded or not, plain or `.gz`."""
+    return read_matrix(Tokens(Path(path)))
+
+
+def read_matrix(tokens: Tokens) -> "csr_array":
     from scipy.sparse import csr_array  # slow to import, which other formats need not pay
 
-    tokens = Tokens(Path(path))
     sizes = tokens.integers(2, "the numbers of bits and checks")
     if sizes[0] == 0:
         raise tokens.error("the code has no bits")
@@ -97,6 +100,10 @@ def _links(
 
 def write_alist(matrix: Any, path: AnyPath) -> None:
     """Save a (checks, bits) matrix of 0 and 1, dense or SciPy sparse, with zero-padded lists."""
+    write_text(Path(path), matrix_text(matrix))
+
+
+def matrix_text(matrix: Any) -> Iterator[str]:
     from scipy.sparse import csr_array, issparse
 
     matrix = matrix if issparse(matrix) else np.asarray(matrix)
@@ -107,7 +114,7 @@ def write_alist(matrix: Any, path: AnyPath) -> None:
     rows.eliminate_zeros()
     for value in rows.data[rows.data != 1]:
         raise ValueError(f"a parity-check matrix holds only 0 and 1, not {value}")
-    write_text(Path(path), (" ".join(map(str, line)) + "\n" for line in _lines(rows)))
+    return (" ".join(map(str, line)) + "\n" for line in _lines(rows))
 
 
 def _lines(rows: "csr_array") -> Iterator[list[int]]:

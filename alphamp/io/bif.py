@@ -8,7 +8,7 @@ from pathlib import Path
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.io.bif_syntax import BifDocument
 from alphamp.io.directed import all_names, families
-from alphamp.io.flat import FlatModel
+from alphamp.io.flat import flattened
 from alphamp.io.networks import network
 from alphamp.io.text import FormatError
 
@@ -20,8 +20,8 @@ def read_model(path: Path) -> FactorGraph:
     return network(BifDocument(path))
 
 
-def model_text(model: FlatModel) -> Iterator[str]:
-    found = families(model, ", ")
+def model_text(graph: FactorGraph) -> Iterator[str]:
+    found = families(flattened(graph), ", ")
     for name in filter(_UNWRITABLE.search, all_names(found)):
         raise FormatError(f"BIF cannot spell the name {name!r}; a .xmlbif file can")
     yield "network unknown {\n}\n"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from alphamp.factors.table import Table
+from alphamp.graph.expansion import expanded
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.grouping import Shape, group_name, numbers_by_shape
 from alphamp.graph.names import Labels
@@ -81,21 +82,29 @@ class FlatModel(NamedTuple):
 
 
 def flattened(graph: FactorGraph) -> FlatModel:
-    """Of a graph whose groups are all `Table`s."""
-    states = graph.states.ravel()
-    unary = np.asarray(graph.full_unary).reshape(len(states), -1)
-    used = ((unary != 0) & (np.arange(graph.width) < states[:, None])).any(axis=1)
+    """Structured kinds become tables, with any auxiliary variables after the graph's own."""
+    tables = expanded(graph).graph
+    states = tables.states.ravel()
+    unary = np.asarray(tables.full_unary).reshape(len(states), -1)
+    used = ((unary != 0) & (np.arange(tables.width) < states[:, None])).any(axis=1)
+    # Short scopes were filled up with variables of one state, which a file does not need.
+    is_kept = (states > 1) | (np.arange(len(states)) < graph.states.size)
+    states, numbers = states * is_kept, np.cumsum(is_kept) - 1
     blocks = list(_unpadded(np.argwhere(used), unary[used], states))
-    for group in graph.groups:
+    for group in tables.groups:
         blocks += _unpadded(group.scopes, np.asarray(group.log_table), states)
-    return FlatModel(states, blocks, graph.names, graph.state_names)
+    blocks = [Block(numbers[block.scopes], block.logs) for block in blocks]
+    names = tables.names and tuple(itertools.compress(tables.names, is_kept))
+    labels = tables.state_names and tuple(itertools.compress(tables.state_names, is_kept))
+    return FlatModel(states[is_kept], blocks, names, labels)
 
 
 def _unpadded(scopes: np.ndarray, logs: np.ndarray, states: np.ndarray) -> Iterator[Block]:
+    """A variable with a state count of 0 is fixed at its first state, and left out."""
     is_shared = logs.ndim == scopes.shape[1]
     for shape, rows in numbers_by_shape(map(tuple, states[scopes].tolist())).items():
-        real = logs[(..., *map(slice, shape))]
-        yield Block(scopes[rows], real[None] if is_shared else real[rows])
+        real = logs[(..., *(slice(count) if count else 0 for count in shape))]
+        yield Block(scopes[rows][:, np.flatnonzero(shape)], real[None] if is_shared else real[rows])
 
 
 def assembled(model: FlatModel) -> FactorGraph:

@@ -4,8 +4,9 @@ import json
 import re
 from collections.abc import Iterator
 
-from alphamp.graph.names import checked_names, state_labels
-from alphamp.io.flat import FlatModel
+import numpy as np
+
+from alphamp.graph.names import Labels, checked_names, state_labels
 from alphamp.io.text import line_error
 from alphamp.io.tokens import Tokens
 
@@ -13,21 +14,24 @@ _MARK = "# alphamp names: "
 _FOOTER = re.compile(rf"{_MARK}(.*)")
 
 
-def footer(model: FlatModel) -> Iterator[str]:
-    if model.names or model.state_names:
-        yield f"\n{_MARK}{json.dumps({'variables': model.names, 'states': model.state_names})}\n"
+def footer(names: Labels | None, state_names: tuple[Labels, ...] | None) -> Iterator[str]:
+    if names or state_names:
+        yield f"\n{_MARK}{json.dumps({'variables': names, 'states': state_names})}\n"
 
 
-def with_footer_names(model: FlatModel, tokens: Tokens) -> FlatModel:
+def footer_names(
+    tokens: Tokens, states: np.ndarray, default: Labels | None = None
+) -> tuple[Labels | None, tuple[Labels, ...] | None]:
+    """Of the variables, and of their states."""
     match = _FOOTER.search(tokens.source)
     if not match:
-        return model
+        return default, None
     try:
         given = json.loads(match[1])
-        labels = given["states"] and state_labels(given["states"], len(model.states))
-        names = checked_names(given["variables"], model.states, labels or None)
+        labels = given["states"] and state_labels(given["states"], len(states))
+        names = checked_names(given["variables"], states, labels or None)
     except (KeyError, RecursionError, TypeError, ValueError) as error:
         line = tokens.source.count("\n", 0, match.start()) + 1
         problem = f"the names in this comment do not fit the model ({error}); mend or delete it"
         raise line_error(tokens.path, line, problem) from None
-    return model._replace(names=names.variables, state_names=names.states)
+    return names.variables, names.states

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.io.flat import Block, FlatModel, assembled, gathered
-from alphamp.io.footer import footer, with_footer_names
+from alphamp.io.flat import Block, FlatModel, assembled, flattened, gathered
+from alphamp.io.footer import footer, footer_names
 from alphamp.io.limits import entries_problem, unary_problem
 from alphamp.io.potentials import as_logs
 from alphamp.io.tokens import Tokens
@@ -35,8 +35,8 @@ def read_model(path: Path) -> FactorGraph:
     if not states:
         raise tokens.error("the model has no variables")
     labels = sorted(states)
-    counts = [states[label] for label in labels]
-    if problem := unary_problem(counts):
+    counts = np.array([states[label] for label in labels])
+    if problem := unary_problem(counts.tolist()):
         raise tokens.error(problem)
 
     logs = np.full(starts[-1], -np.inf)
@@ -46,9 +46,9 @@ def read_model(path: Path) -> FactorGraph:
         raise tokens.bad_entry(f"factor {number}", positions[k])
     index_of = {label: index for index, label in enumerate(labels)}
     backward = [[index_of[label] for label in reversed(scope)] for scope in scopes]
-    blocks = list(map(_reversed, gathered(np.array(counts), backward, logs, np.array(starts))))
+    blocks = list(map(_reversed, gathered(counts, backward, logs, np.array(starts))))
     names = None if labels[-1] == len(labels) - 1 else tuple(map(str, labels))
-    return assembled(with_footer_names(FlatModel(np.array(counts), blocks, names, None), tokens))
+    return assembled(FlatModel(counts, blocks, *footer_names(tokens, counts, names)))
 
 
 def _read_scope(tokens: Tokens, number: int, states: dict[int, int]) -> list[int]:
@@ -86,8 +86,8 @@ def _reversed(block: Block) -> Block:
     return Block(block.scopes[:, ::-1], np.moveaxis(block.logs.T, -1, 0))
 
 
-def model_text(model: FlatModel) -> Iterator[str]:
-    model = model.covered()  # a variable exists only through its factors
+def model_text(graph: FactorGraph) -> Iterator[str]:
+    model = flattened(graph).covered()  # a variable exists only through its factors
     model.check_entries()
     model.warn_of_range()
     labels = _labels(model)
@@ -98,7 +98,7 @@ def model_text(model: FlatModel) -> Iterator[str]:
             scope = " ".join(str(labels[variable]) for variable in reversed(backward))
             entries = [f"{index} {word}\n" for index, word in enumerate(words) if word != "0"]
             yield f"\n{len(backward)}\n{scope}\n{counts}\n{len(entries)}\n{''.join(entries)}"
-    yield from footer(model)
+    yield from footer(model.names, model.state_names)
 
 
 def _labels(model: FlatModel) -> list[int]:

@@ -62,7 +62,7 @@ class Tokens:
             if not word.isdecimal() or len(word) > 18:
                 problem = f"expected a whole number for {what}, found {word[:40]!r}"
                 raise self.error(problem, start + offset * step)
-        return [int(word) for word in words]
+        return list(map(int, words))
 
     def integer(self, what: str) -> int:
         return self.integers(1, what)[0]

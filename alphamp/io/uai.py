@@ -9,8 +9,8 @@ import numpy as np
 
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.io.directed import conditionals
-from alphamp.io.flat import FlatModel, assembled, gathered
-from alphamp.io.footer import footer, with_footer_names
+from alphamp.io.flat import FlatModel, assembled, flattened, gathered
+from alphamp.io.footer import footer, footer_names
 from alphamp.io.limits import unary_problem
 from alphamp.io.potentials import as_floats, as_logs
 from alphamp.io.text import FormatError
@@ -28,8 +28,9 @@ def read_model(path: Path) -> FactorGraph:
         for number in range(tokens.integer("the number of factors"))
     ]
     starts, logs = _read_tables(tokens, [[states[v] for v in scope] for scope in scopes])
-    blocks = list(gathered(np.array(states), scopes, logs, starts))
-    return assembled(with_footer_names(FlatModel(np.array(states), blocks, None, None), tokens))
+    counts = np.array(states)
+    blocks = list(gathered(counts, scopes, logs, starts))
+    return assembled(FlatModel(counts, blocks, *footer_names(tokens, counts)))
 
 
 def _read_states(tokens: Tokens) -> list[int]:
@@ -78,8 +79,11 @@ def _read_tables(tokens: Tokens, shapes: list[list[int]]) -> tuple[np.ndarray, n
     return np.array(starts, np.int64), logs
 
 
-def model_text(model: FlatModel) -> Iterator[str]:
-    kind, model = "MARKOV", model.covered()  # some solvers expect every variable in a factor
+def model_text(graph: FactorGraph) -> Iterator[str]:
+    kind, model = (
+        "MARKOV",
+        flattened(graph).covered(),
+    )  # some solvers expect every variable in a factor
     with contextlib.suppress(FormatError):
         kind, model = "BAYES", model._replace(blocks=conditionals(model))
     model.warn_of_range()
@@ -91,4 +95,4 @@ def model_text(model: FlatModel) -> Iterator[str]:
     for block in model.blocks:
         for _, words in block.factors():
             yield f"\n{len(words)}\n{' '.join(words)}\n"
-    yield from footer(model)
+    yield from footer(model.names, model.state_names)

@@ -11,7 +11,7 @@ from xml.parsers import expat
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.io.directed import all_names, families
 from alphamp.io.documents import Conditional, Entry, Variable
-from alphamp.io.flat import FlatModel
+from alphamp.io.flat import flattened
 from alphamp.io.networks import network
 from alphamp.io.text import FormatError, line_error, opened
 
@@ -98,8 +98,8 @@ class _XmlDocument:
         return Conditional(self._lines[element], child, parents, [entry], False)
 
 
-def model_text(model: FlatModel) -> Iterator[str]:
-    found = families(model, " ")
+def model_text(graph: FactorGraph) -> Iterator[str]:
+    found = families(flattened(graph), " ")
     for name in filter(_UNWRITABLE.search, all_names(found)):
         raise FormatError(f"XMLBIF cannot spell the name {name!r}; a .uai file can")
     yield '<?xml version="1.0" encoding="UTF-8"?>\n'
