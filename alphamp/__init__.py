@@ -7,7 +7,10 @@ if TYPE_CHECKING:
     from alphamp import divergences as divergences
     from alphamp import gaussian as gaussian
     from alphamp import info as info
+    from alphamp import interop as interop
+    from alphamp import io as io
     from alphamp import learn as learn
+    from alphamp import plot as plot
     from alphamp.api.automatic import auto as auto
     from alphamp.api.bounding import log_z_bounds as log_z_bounds
     from alphamp.api.exactness import exact as exact
@@ -53,6 +56,7 @@ if TYPE_CHECKING:
     from alphamp.graph.undirected import forney_graph as forney_graph
     from alphamp.graph.undirected import markov_network as markov_network
     from alphamp.io.files import read as read
+    from alphamp.io.files import write as write
     from alphamp.solvers.converge import Converge as Converge
     from alphamp.solvers.status import InferenceError as InferenceError
     from alphamp.solvers.status import Status as Status
@@ -111,8 +115,9 @@ _HOMES = {
     "sweep": "api.sweeping",
     "tree_reweighted": "api.named",
     "tree_weights": "api.named",
+    "write": "io.files",
 }
-_SUBPACKAGES = ("divergences", "gaussian", "info", "learn")
+_SUBPACKAGES = ("divergences", "gaussian", "info", "interop", "io", "learn", "plot")
 __all__ = [*_HOMES, *_SUBPACKAGES]  # pyright: ignore[reportUnsupportedDunderAll]
 
 
