@@ -7,13 +7,17 @@ import jax
 
 from benchmarks import (
     chains,
+    codes,
     decoding,
     engine,
     exact,
     gradients,
     learning,
+    logic,
     many_graphs,
     real_models,
+    segmentation,
+    stereo,
     workloads,
 )
 
@@ -34,6 +38,11 @@ def main() -> None:
         "chains": chains.report,
         "decoding": with_data(decoding.report),
         "learning": lambda: learning.report(args.data),
+        "codes": with_data(codes.report),
+        "checks": with_data(codes.report_learning),
+        "stereo": with_data(stereo.report),
+        "segmentation": segmentation.report,
+        "logic": logic.report,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

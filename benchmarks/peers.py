@@ -17,14 +17,19 @@ def _each_table(scopes: np.ndarray, table: np.ndarray) -> np.ndarray:
     return np.broadcast_to(table, (len(scopes), *table.shape[-scopes.shape[1] :]))
 
 
+def import_pgmax() -> tuple:
+    # PGMax 0.6.1 looks the backend up at an address that JAX has dropped.
+    jax.lib.xla_bridge = types.SimpleNamespace(get_backend=jax.extend.backend.get_backend)
+    from pgmax import fgraph, fgroup, infer, vgroup
+
+    return fgraph, fgroup, infer, vgroup
+
+
 class PGMax:
     """Sum-product BP; hard zeros are left out of the configurations, as PGMax intends."""
 
     def __init__(self, work: Workload) -> None:
-        # PGMax 0.6.1 looks the backend up at an address that JAX has dropped.
-        jax.lib.xla_bridge = types.SimpleNamespace(get_backend=jax.extend.backend.get_backend)
-        from pgmax import fgraph, fgroup, infer, vgroup
-
+        fgraph, fgroup, infer, vgroup = import_pgmax()
         self.work = work
         counts = work.state_counts.astype(np.int64)
         self.variables = vgroup.NDVarArray(num_states=counts, shape=counts.shape)

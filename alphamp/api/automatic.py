@@ -22,7 +22,7 @@ from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES
 from alphamp.discrete.junction.plan import MOST_BYTES_COMPILED, plan_for
 from alphamp.graph.expansion import TooLargeError, expanded
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import with_fields
+from alphamp.numerics.modules import with_fields
 from alphamp.numerics.primitives import array_module, is_traced
 from alphamp.solvers.converge import DEFAULT_MAX_STEPS, Converge
 from alphamp.solvers.status import Status

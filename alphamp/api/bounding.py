@@ -18,8 +18,8 @@ from alphamp.discrete.engine import Solver
 from alphamp.discrete.junction.cost import TooWideError
 from alphamp.graph.expansion import expanded
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import with_fields
 from alphamp.graph.peaks import hardened, peaked
+from alphamp.numerics.modules import with_fields
 from alphamp.numerics.primitives import array_module, constant, is_traced, on_device
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.status import Status

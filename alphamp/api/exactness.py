@@ -19,8 +19,8 @@ from alphamp.discrete.outcome import Answer, Outcome, Verdict, reported
 from alphamp.discrete.trees import chains
 from alphamp.graph.expansion import expanded
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import with_fields
 from alphamp.graph.validation import is_valid
+from alphamp.numerics.modules import with_fields
 from alphamp.numerics.primitives import array_module, is_traced, on_device
 from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.settings import step_count

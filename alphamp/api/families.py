@@ -13,7 +13,7 @@ from alphamp.discrete.families.kinds import Family, JoinGraph
 from alphamp.discrete.outcome import Outcome
 from alphamp.discrete.potentials import Alphas
 from alphamp.discrete.warm_start import WarmStart
-from alphamp.graph.model import with_fields
+from alphamp.numerics.modules import with_fields
 from alphamp.numerics.primitives import array_module, is_traced
 from alphamp.solvers.converge import Converge
 

@@ -15,7 +15,8 @@ from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.families.kinds import Family
 from alphamp.discrete.outcome import Outcome
 from alphamp.discrete.warm_start import WarmStart
-from alphamp.graph.model import DiscreteModel, with_fields
+from alphamp.graph.model import DiscreteModel
+from alphamp.numerics.modules import with_fields
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.unroll import Unroll
 

@@ -29,8 +29,9 @@ from alphamp.discrete.potentials import Alphas
 from alphamp.factors.arrays import FrozenIndices
 from alphamp.graph.expansion import expanded
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import DiscreteModel, with_fields
+from alphamp.graph.model import DiscreteModel
 from alphamp.graph.peaks import has_masks
+from alphamp.numerics.modules import with_fields
 from alphamp.numerics.primitives import constant, is_traced
 from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.converge import Converge

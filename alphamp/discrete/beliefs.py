@@ -110,6 +110,8 @@ class Beliefs(eqx.Module):
         return of_one(self)
 
     def _group_marginals(self, number: int) -> jax.Array:
+        is_bp = isinstance(self.alphas, float) and self.alphas == 1
+
         def of_one(beliefs: Beliefs) -> jax.Array:
             graph, alphas = beliefs.graph, beliefs.alphas
             alpha = alphas[number] if isinstance(alphas, tuple) else alphas
@@ -123,7 +125,8 @@ class Beliefs(eqx.Module):
             elif kind.statistic is None:
                 marginals = slot_marginals(beliefs.marginals, group.scopes)
             else:
-                marginals = kind.summary(statistic_means(*state, kind.tuned(), *settings))
+                own = None if is_bp else alpha
+                marginals = kind.summary(statistic_means(*state, kind.tuned(), own, settings[1]))
             marginals = graph.without_padding(number, marginals)
             return jnp.where(
                 beliefs.status == Status.OK, marginals, jax.lax.stop_gradient(marginals)

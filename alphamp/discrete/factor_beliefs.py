@@ -41,23 +41,28 @@ def statistic_means(
     alpha: Any,
     temperature: Any,
 ) -> jax.Array:
-    """The slopes of each factor's term of log Z in its own copy of the kind's statistic."""
+    """The slopes of each factor's term of log Z in its own copy of the kind's statistic.
+
+    An alpha of None is a literal 1.
+    """
     (count, arity), width, dtype = scopes.shape, log_marginals.shape[-1], log_marginals.dtype
     states, name = min(width, kind.most_states or width), kind.statistic or ""
     block = KindBlock(0, (states, arity, count), (Slot(0, 0),), False, scopes.T >= 0)
     log_q = larger(log_marginals.reshape(-1, width)[scopes].T[:states], DEAD)
     own = _joined(layout, messages, width, dtype)[message_rows].T[:states]
-    alpha, temperature = (
-        jnp.asarray(alpha if arity > 1 else 0, dtype),
+    alpha = alpha if arity > 1 else 0  # a factor on one variable is exact
+    power, temperature = (
+        jnp.asarray(1 if alpha is None else alpha, dtype),
         jnp.asarray(temperature, dtype),
     )
-    cavities = jnp.where(is_dead(log_q), DEAD, log_q - alpha * own)
+    alpha = None if alpha is None else power
+    cavities = jnp.where(is_dead(log_q), DEAD, log_q - power * own)
 
     def terms(values: jax.Array) -> jax.Array:
         term = KindTerm(with_fields(kind, **{name: values}), block, alpha, temperature, dtype)
         update, _ = term.in_logs(term.padded(block, cavities, 0, DEAD), keeps_scale=True)
         x = jnp.where(is_dead(log_q), 0, update - own)[:, 0]
-        return power_mean(x, log_q[:, 0], alpha, 0).sum()
+        return power_mean(x, log_q[:, 0], power, 0).sum()
 
     slopes = jax.grad(terms)(getattr(kind.by_factor(count), name).astype(dtype))
     return jnp.where(is_dead(log_marginals).all(), 0, temperature * slopes)

@@ -60,7 +60,7 @@ class KindTerm(eqx.Module):
     def tempered(self, x: jax.Array) -> jax.Array:
         return x if self.temperature is None else x / self.temperature
 
-    def _sum(self, cavities: Mass, **options: Any) -> Mass:
+    def _sum(self, cavities: Mass, **options: Any) -> Any:
         weigh = Weigh(type(cavities), self.top, self.alpha, self.temperature, **options)
         return self.kind.messages(cavities.stored(), weigh).stored()
 
@@ -68,14 +68,25 @@ class KindTerm(eqx.Module):
         """The mean of expm1(alpha * theta) / alpha, under cavities of mass one."""
         assert self.alpha is not None
         cavities = Series(masses, jnp.zeros_like(masses), self.alpha)
-        return self._sum(cavities, skips_zeros=False, is_tame=may_use).arrays[1]
+        return self._sum(cavities, skips_zeros=False, is_tame=may_use).slopes
 
-    def in_logs(self, cavities: jax.Array, keeps_scale: bool) -> tuple[jax.Array, Any]:
+    def in_logs(
+        self, cavities: jax.Array, keeps_scale: bool, by_odds: bool = False
+    ) -> tuple[jax.Array, Any]:
         """The update, less the top, and for which factors the cavities were scaled to mass one."""
         alpha = self.alpha
 
         def plainly() -> jax.Array:
-            total = self._sum(Logs(cavities), keeps_scale=keeps_scale).values
+            if by_odds and self.kind.odds is not None:
+                off, on = larger(cavities, DEAD)
+                odds = materialise(self.kind.odds(on - off))
+                total = jnp.where(
+                    (odds > 0) == (jnp.arange(2) > 0)[:, None, None],
+                    0,
+                    jnp.where(odds > 0, -odds, odds),
+                )
+            else:
+                total = self._sum(Logs(cavities), keeps_scale=keeps_scale).values
             return larger(total, DEAD) if alpha is None else over_alpha(total, alpha)
 
         if alpha is None:
@@ -94,7 +105,8 @@ class KindTerm(eqx.Module):
     def update_in_logs(
         self, layout: Layout, block: KindBlock, cavities: Sequence[jax.Array]
     ) -> jax.Array:
-        update, _ = self.in_logs(self._heard(layout, block, cavities, 0, DEAD), keeps_scale=False)
+        heard = self._heard(layout, block, cavities, 0, DEAD)
+        update, _ = self.in_logs(heard, keeps_scale=False, by_odds=block.has_odds)
         return _as_rows(layout, block, update)
 
     def update_in_probabilities(
@@ -135,10 +147,12 @@ class KindTerm(eqx.Module):
         """For each row, what `Form.local_log_z` takes the power mean of, and a constant to add."""
         update, is_scaled = self.in_logs(self._heard(layout, block, cavities, 0, DEAD), True)
         own = _as_block(layout, block, messages)
-        real = jnp.ones(block.shape[1:], bool) if block.real is None else block.real
-        is_first = jnp.arange(len(real))[:, None] == jnp.argmax(real, axis=0)
+        slot = jnp.arange(block.shape[1])[:, None]
+        is_first = (
+            slot == 0 if block.real is None else block.real & (slot == jnp.argmax(block.real, 0))
+        )
         exponents = jnp.where(is_first, update - own, jnp.where(is_scaled, -own, 0))
-        shifts = jnp.where(is_first & real, self.tempered(self.top), 0)
+        shifts = jnp.broadcast_to(jnp.where(is_first, self.tempered(self.top), 0), block.shape[1:])
         return _as_rows(layout, block, exponents), layout.rows.per_row(shifts.ravel())
 
     def _heard(

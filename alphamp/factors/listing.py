@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 import numpy as np
 
-from alphamp.factors.masses import Mass, in_pairs
+from alphamp.factors.masses import Mass
+from alphamp.factors.running import all_but_one, product
 
 
 def listed_messages(rows: np.ndarray, weights: Mass, cavities: Mass) -> Mass:
@@ -12,7 +13,7 @@ def listed_messages(rows: np.ndarray, weights: Mass, cavities: Mass) -> Mass:
     extended = cavities.joined(cavities.sum()).stored()
     heard = extended[rows, np.arange(arity)].stored()
     at_root = weights.map(lambda w: jnp.broadcast_to(w, (len(rows), 1, factors)))
-    others = in_pairs(heard, lambda a, b: (a * b, type(a).__mul__), lambda _: at_root)
+    others = all_but_one(heard, product, lambda _: at_root)
     terms = others.map(lambda x: x.reshape(-1, factors))
     totals = terms.grouped((rows * arity + np.arange(arity)).ravel(), (states + 1) * arity)
     totals = totals.map(lambda x: x.reshape(states + 1, arity, factors))

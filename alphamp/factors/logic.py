@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from alphamp.factors.arrays import FrozenIndices
-from alphamp.factors.checks import check_odds
+from alphamp.factors.odds import check_odds, or_odds
 from alphamp.factors.reduction import LOST, MAX_RUNNING_VALUES, Reduction
 
 
@@ -82,12 +82,14 @@ class Or(Gate):
     """`Or(inputs, output)`: the binary output is 1 exactly if any input is."""
 
     most_states: ClassVar[int | None] = 2
+    odds = staticmethod(or_odds)
 
 
 class And(Or):
     """`And(inputs, output)`: the binary output is 1 exactly if all the inputs are."""
 
     neutral: ClassVar[int | None] = 1
+    odds = staticmethod(lambda odds: -or_odds(-odds))
 
     def combine(self, a: Any, b: Any) -> Any:
         return a & b

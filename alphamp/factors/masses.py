@@ -7,11 +7,11 @@ probabilities, as a series around alpha = 0, or with maxima for sums.
 import abc
 import dataclasses
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,9 +25,17 @@ from alphamp.numerics.sentinels import DEAD, is_dead
 
 # Up to this many terms are written out one by one.
 _WRITTEN_OUT = 16
+_M = TypeVar("_M")
 
 
-class Mass(eqx.Module):
+@dataclass_transform(frozen_default=True)
+def _arrays(cls: type[_M]) -> type[_M]:
+    """Lighter than a module: tracing one message makes thousands of these."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+
+
+@dataclasses.dataclass(frozen=True)
+class Mass(abc.ABC):
     """Indexes and broadcasts like an array. Sums run along the first axis."""
 
     nothing: ClassVar[float] = 0.0
@@ -47,9 +55,16 @@ class Mass(eqx.Module):
     def others(self) -> Self:
         """For each entry, the total of the others."""
 
+    @property
+    def arrays(self) -> list[jax.Array]:
+        return [self.values]
+
+    def holding(self, arrays: Sequence[jax.Array]) -> Self:
+        return type(self)(*arrays)
+
     def map(self, function: Callable, *more: Self) -> Self:
         """Apply a function that only moves entries about."""
-        return dataclasses.replace(self, values=function(self.values, *(m.values for m in more)))
+        return self.holding(list(map(function, self.arrays, *(m.arrays for m in more))))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -95,16 +110,11 @@ class Mass(eqx.Module):
                 self = (self + self.shifted((-1 if backward else 1) << level)).stored()
             return self
 
-        def step(total: Self, number: jax.Array) -> tuple[Self, list[jax.Array]]:
-            total += self.map(lambda x: lax.dynamic_index_in_dim(x, number, keepdims=False))
+        def step(total: Self, arrays: list[jax.Array]) -> tuple[Self, list[jax.Array]]:
+            total += total.holding(arrays)
             return total, total.arrays
 
-        _, arrays = lax.scan(step, self[0].where(False), jnp.arange(len(self)), reverse=backward)
-        return self.map(lambda _, rest=iter(arrays): next(rest))  # noqa: B008
-
-    @property
-    def arrays(self) -> list[jax.Array]:
-        return [self.values]
+        return self.holding(lax.scan(step, self[0].where(False), self.arrays, reverse=backward)[1])
 
     def grouped(self, labels: np.ndarray, count: int) -> Self:
         """The totals of the entries labelled 0, 1, .., count - 1. Other labels are left out."""
@@ -112,7 +122,7 @@ class Mass(eqx.Module):
         bounds = np.searchsorted(labels[order], np.arange(count + 1))
         sizes = np.diff(bounds)
         if sizes.sum() <= _WRITTEN_OUT and count <= _WRITTEN_OUT:
-            terms = [[self[k : k + 1] for k in order[a:b]] for a, b in zip(bounds, bounds[1:])]  # noqa: B905, RUF007
+            terms = [[self[k : k + 1] for k in order[a:b]] for a, b in itertools.pairwise(bounds)]
             none = self[:1].where(False)
             totals = [combine_all(operator.add, own) if own else none for own in terms]  # pyright: ignore[reportArgumentType]
             return totals[0].joined(*totals[1:])
@@ -137,6 +147,7 @@ def _first_largest(x: jax.Array) -> jax.Array:
     return place == materialise(fold(larger, jnp.where(x < top, -1, place), 0))
 
 
+@_arrays
 class Probabilities(Mass):
     def __add__(self, other: Self) -> Self:
         return self.map(jnp.add, other)
@@ -152,30 +163,28 @@ class Probabilities(Mass):
         return self._others(is_largest, lambda total: total.map(jnp.subtract, self))
 
 
+@_arrays
 class Series(Probabilities):
     """Masses p, and beside them p * expm1(alpha * theta) / alpha, which is smooth through 0."""
 
     slopes: jax.Array
     alpha: jax.Array  # a scalar, or one a factor
 
-    def map(self, function: Callable, *more: Self) -> Self:
-        return dataclasses.replace(
-            self,
-            values=function(self.values, *(m.values for m in more)),
-            slopes=function(self.slopes, *(m.slopes for m in more)),
-        )
-
     @property
     def arrays(self) -> list[jax.Array]:
         return [self.values, self.slopes]
+
+    def holding(self, arrays: Sequence[jax.Array]) -> Self:
+        return type(self)(arrays[0], arrays[1], self.alpha)
 
     def __mul__(self, other: Self) -> Self:
         tilted = self.values + self.alpha * self.slopes
         slopes = self.slopes * other.values + tilted * other.slopes
         values = jnp.broadcast_to(self.values * other.values, slopes.shape)
-        return dataclasses.replace(self, values=values, slopes=slopes)
+        return self.holding([values, slopes])
 
 
+@_arrays
 class Maxima(Mass):
     """Logs, of which a sum keeps the largest."""
 
@@ -199,6 +208,7 @@ class Maxima(Mass):
         return type(self)(materialise(jnp.where(is_dead(x), DEAD, x - top)))
 
 
+@_arrays
 class Logs(Maxima):
     def __add__(self, other: Self) -> Self:
         a, b = self.values, other.values
@@ -216,27 +226,3 @@ class Logs(Maxima):
             return total + log(1 - jnp.where(is_largest | (share > 0.75), 0.5, share))
 
         return self._others(is_largest, lambda total: total.map(remainder))
-
-
-def in_pairs(
-    leaves: Mass,
-    merge: Callable[[Mass, Mass], tuple[Mass, Callable[[Mass, Mass], Mass]]],
-    at_root: Callable[[Mass], Mass],
-) -> Mass:
-    """For each entry along the second axis, what all the others say, by a balanced tree.
-
-    `merge` combines two halves, and also gives the way back: from what is outside a pair and one
-    of its members, to what is outside the other. `at_root` gives what is outside the whole.
-    """
-    count = leaves.shape[1]
-    if count == 1:
-        return at_root(leaves)
-    half = count // 2
-    left, right = leaves[:, :half], leaves[:, half : 2 * half]
-    merged, split = merge(left, right)
-    if count % 2:
-        merged = merged.joined(leaves[:, -1:].padded(0, len(merged) - len(leaves)), axis=1)
-    outside = in_pairs(merged.stored(), merge, at_root)
-    parts: Sequence[Mass] = [split(outside[:, :half], sibling) for sibling in (right, left)]
-    rest = [outside[: len(leaves), half:]] if count % 2 else []
-    return parts[0].joined(parts[1], *rest, axis=1).stored()

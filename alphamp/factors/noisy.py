@@ -28,6 +28,7 @@ class NoisyOr(Or):
     """
 
     ranks: ClassVar[dict[str, int]] = {"strength": 1}
+    odds = None
     strength: jax.Array
     leak: jax.Array
 

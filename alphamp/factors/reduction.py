@@ -1,7 +1,6 @@
 """Kinds that depend on their inputs only through one running value, such as a count or a parity."""
 
 import abc
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -9,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from alphamp.factors.kind import Extent, Hidden, Kind
-from alphamp.factors.masses import Mass, in_pairs
+from alphamp.factors.masses import Mass
+from alphamp.factors.running import Operation, all_but_one
 from alphamp.factors.weights import Weigh
 
 # The running value of inputs that are forbidden whatever the others are.
@@ -40,6 +40,16 @@ class Reduction(Kind):
         is_lost = (a == LOST) | (b == LOST)
         return is_lost * LOST + ~is_lost * self.combine(a, b)
 
+    def _values_after(self, each: int, operands: int) -> int:
+        """How many values a total can have, if each operand has `each`."""
+        count = each
+        for _ in range(operands - 1):
+            grown = 1 + int(self._combined(np.arange(count)[:, None], np.arange(each)).max())
+            if grown <= count:
+                break
+            count = grown
+        return count
+
     def _scored(self, value: Any, output: Any) -> jax.Array:
         return jnp.where(value == LOST, -jnp.inf, self.score(value, output))
 
@@ -68,16 +78,23 @@ class Reduction(Kind):
         tidy = Mass.stored if weigh.keeps_scale else type(cavities).rescaled
         to_output = []
 
-        def merge(left: Mass, right: Mass) -> tuple[Mass, Callable]:
-            values = np.arange(len(left)) - first
-            rows = self._combined(values[:, None], values) + first
-            pairs = (left[:, None] * right).map(lambda x: jax.lax.collapse(x, 0, 2))
-            count = max(len(left), rows.max() + 1)
+        def operation_for(rows: int, count: int) -> Operation:
+            total = first + self._values_after(rows - first, count)
+            table = first + self._combined(
+                np.arange(total)[:, None] - first, np.arange(rows) - first
+            )
+            table = np.where(table < total, table, -1)  # no total gets that far
 
-            def split(outside: Mass, sibling: Mass) -> Mass:
-                return tidy(_correlated(outside, sibling, rows))
+            def merge(left: Mass, right: Mass) -> Mass:
+                pairs = (left[:, None] * right).map(lambda x: jax.lax.collapse(x, 0, 2))
+                return tidy(pairs.grouped(table.ravel(), total))
 
-            return tidy(pairs.grouped(rows.ravel(), count)), split
+            return Operation(
+                total,
+                merge,
+                lambda outside, operand: tidy(_correlated(outside, operand, table)),
+                lambda outside, before: _correlated(outside, before, table.T),
+            )
 
         def at_root(inside: Mass) -> Mass:
             values, outputs = np.arange(len(inside)) - first, np.arange(len(cavities))
@@ -90,7 +107,7 @@ class Reduction(Kind):
             return (swapped * cavities[:, :1]).sum().map(lambda x: x.swapaxes(0, 1))
 
         inputs = cavities[:, int(self.has_output) :].padded(first, 0)
-        to_inputs = in_pairs(inputs, merge, at_root)[first:]
+        to_inputs = all_but_one(inputs, operation_for, at_root)[first:]
         return to_output[0].joined(to_inputs, axis=1) if self.has_output else to_inputs
 
     def hidden(self, states: np.ndarray, summing: bool) -> Hidden | None:
@@ -98,12 +115,8 @@ class Reduction(Kind):
         start, arity = int(self.has_output), len(states)
         if arity - start < 2:
             return None
-        inputs, count = np.arange(states[start:].max()), int(states[start:].max())
-        for _ in range(arity):
-            grown = 1 + int(self._combined(np.arange(count)[:, None], inputs).max())
-            if grown <= count:
-                break
-            count = grown
+        inputs = np.arange(states[start:].max())
+        count = self._values_after(len(inputs), arity - start)
         values = np.arange(count)
         step = np.where(self._combined(values[:, None], inputs)[..., None] == values, 0, -np.inf)
         before = [start, *range(arity, 2 * arity - start - 1)]
@@ -120,7 +133,7 @@ class Reduction(Kind):
 
 def _correlated(outside: Mass, sibling: Mass, rows: np.ndarray) -> Mass:
     """For each a, the sum over b of outside[rows[a, b]] * sibling[b]. Row -1 has no mass."""
-    if len(rows) > 4:
+    if rows.size > 9:
         return (outside.padded(0, 1).stored()[rows.T] * sibling[:, None]).sum()[0]
     totals = []
     for own in rows:

@@ -15,11 +15,12 @@ from alphamp.factors.group import FactorGroup
 from alphamp.graph import evidence as observations
 from alphamp.graph import lookup
 from alphamp.graph.colouring import colours
-from alphamp.graph.model import DiscreteModel, with_fields
+from alphamp.graph.model import DiscreteModel
 from alphamp.graph.names import Labels, Names, checked_names, state_labels
 from alphamp.graph.planning import Plan, plan
 from alphamp.graph.structure import Structure
 from alphamp.graph.validation import check_values, checked, described
+from alphamp.numerics.modules import with_fields
 
 
 class FactorGraph(DiscreteModel, eqx.Module):

@@ -12,7 +12,6 @@ from jax.typing import ArrayLike
 from alphamp.factors.kind import Kind
 from alphamp.graph.evidence import checked_states
 from alphamp.graph.layout import Layout
-from alphamp.numerics.modules import with_fields as with_fields
 
 
 class Compiled(eqx.Module):

@@ -11,8 +11,8 @@ import numpy as np
 
 from alphamp.factors.kind import Kind
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import with_fields
 from alphamp.graph.validation import parameters_and_real_entries
+from alphamp.numerics.modules import with_fields
 from alphamp.numerics.primitives import is_traced
 from alphamp.numerics.sentinels import DEAD_BELOW
 

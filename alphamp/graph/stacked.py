@@ -14,9 +14,10 @@ from alphamp.factors.kind import Kind
 from alphamp.factors.table import real_entries
 from alphamp.graph.evidence import observed_unary
 from alphamp.graph.layout import Layout
-from alphamp.graph.model import Compiled, DiscreteModel, with_fields
+from alphamp.graph.model import Compiled, DiscreteModel
 from alphamp.graph.planning import Plan
 from alphamp.graph.schedule import Schedule
+from alphamp.numerics.modules import with_fields
 
 
 class StackedTable(eqx.Module):
@@ -38,10 +39,12 @@ class StackedKind(eqx.Module):
     def operand(self) -> Any:
         if self.mask.ndim > 1:
             return jax.vmap(StackedKind.operand)(self)
-        kind = jax.tree.map(lambda x: _masked(self.mask, x), self.kind)
         if (widths := self.table_widths) is None:
-            return kind
-        return jnp.broadcast_to(kind.table(widths), (len(self.mask), *widths))
+            return self.cleaned()
+        return jnp.broadcast_to(self.cleaned().table(widths), (len(self.mask), *widths))
+
+    def cleaned(self) -> Kind:
+        return jax.tree.map(lambda x: _masked(self.mask, x), self.kind)
 
     def replaced(self, name: str, values: ArrayLike) -> "StackedKind":
         """With another first parameter: one for each factor, or one for all."""
@@ -134,7 +137,8 @@ class Stack(DiscreteModel, eqx.Module):
         )
 
     def kind_of(self, group: int) -> Kind | None:
-        return getattr(self.groups[group], "kind", None)
+        own = self.groups[group]
+        return own.cleaned() if isinstance(own, StackedKind) else None
 
     def compiled(self) -> Compiled:
         scopes, masks = tuple(g.scopes for g in self.groups), tuple(g.mask for g in self.groups)

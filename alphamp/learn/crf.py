@@ -11,10 +11,11 @@ from alphamp.api.inference import infer
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.engine import Solver
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import DiscreteModel, with_fields
+from alphamp.graph.model import DiscreteModel
 from alphamp.learn.alpha_network import AlphaNetwork
 from alphamp.learn.constraints import Bounded
 from alphamp.learn.losses import partial_nll, surrogate_nll
+from alphamp.numerics.modules import with_fields
 from alphamp.solvers.converge import Converge
 
 

@@ -14,7 +14,7 @@ from alphamp.discrete.outcome import Answer, Outcome, Verdict, reported
 from alphamp.discrete.warm_start import same_parameters
 from alphamp.factors.arrays import FrozenIndices
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import with_fields
+from alphamp.numerics.modules import with_fields
 from alphamp.solvers.status import Status
 
 Found = tuple[Outcome, tuple[jax.Array, ...]]  # with the factor marginals

@@ -22,9 +22,9 @@ from alphamp.discrete.junction.queries import UNARIES, Query, answer
 from alphamp.discrete.outcome import Answer, Verdict
 from alphamp.discrete.potentials import LARGEST_ALPHA, Alphas
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import with_fields
 from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.means import logsumexp, power_mean
+from alphamp.numerics.modules import with_fields
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.sentinels import DEAD, is_dead
 from alphamp.solvers.problem import Policy, Problem, largest_magnitude

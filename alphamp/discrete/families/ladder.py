@@ -19,7 +19,7 @@ from alphamp.discrete.families.splitting import Split, split
 from alphamp.discrete.families.work import Work
 from alphamp.discrete.junction.plan import Plan
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.model import with_fields
+from alphamp.numerics.modules import with_fields
 from alphamp.solvers.status import Status
 
 TOLERANCE = 1e-4

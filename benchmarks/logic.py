@@ -1,0 +1,54 @@
+"""OR and AND factors beside PGMax's, and one wide factor."""
+
+import jax
+import numpy as np
+
+import alphamp as amp
+from benchmarks.peers import import_pgmax
+from benchmarks.timing import best_seconds, seconds
+
+STEPS = 20
+
+
+def _pgmax(kind, unary, inputs, output):
+    fgraph, fgroup, infer, vgroup = import_pgmax()
+    variables = vgroup.NDVarArray(num_states=2, shape=(len(unary),))
+    handles, graph = variables[:], fgraph.FactorGraph(variable_groups=variables)
+    scopes = [[handles[i] for i in scope] for scope in np.column_stack([inputs, output])]
+    group = fgroup.ORFactorGroup if kind is amp.Or else fgroup.ANDFactorGroup
+    graph.add_factors(group(scopes))
+    bp = infer.build_inferer(graph.bp_state, backend="bp")
+
+    def marginals(unary):
+        start = bp.init(evidence_updates={variables: unary})
+        end = bp.run(start, num_iters=STEPS, damping=0.5, temperature=1.0)
+        return infer.get_marginals(bp.get_beliefs(end))[variables]
+
+    return jax.jit(marginals)
+
+
+def report() -> None:
+    rng = np.random.default_rng(0)
+    print("| factors | PGMax | alphamp | ratio | largest difference |\n" + "|---" * 5 + "|")
+    for kind, count, arity in [(amp.And, 50_000, 2), (amp.Or, 10_000, 10), (amp.Or, 500, 100)]:
+        causes = count * arity // 3
+        inputs = np.stack([rng.choice(causes, arity, replace=False) for _ in range(count)])
+        output, odds = causes + np.arange(count), rng.normal(size=causes + count)
+        odds[:causes] -= np.log(arity) if kind is amp.Or else 0
+        unary = jax.numpy.stack([0 * odds, odds], axis=1)
+        graph = amp.FactorGraph(unary, factors={"gate": kind(inputs, output)})
+        ours = jax.jit(lambda g: amp.infer(g, solver=amp.Unroll(STEPS)).marginals)
+        theirs = _pgmax(kind, unary, inputs, output)
+        gap = np.abs(ours(graph) - theirs(unary)).max()
+        peer, own = best_seconds(lambda: theirs(unary)), best_seconds(lambda: ours(graph))  # noqa: B023
+        name = f"{count:,} {kind.__name__} of {arity}"
+        print(
+            f"| {name} | {1e3 * peer:.0f} ms | {1e3 * own:.1f} ms | {peer / own:.1f}x | {gap:.0e} |"
+        )
+
+    wide = amp.FactorGraph(states=[3] * 21, factors={"max": amp.Max([range(20)], [20])})
+    for verb in (amp.infer, amp.exact):
+        first, again = (seconds(lambda: verb(wide).marginals) for _ in range(2))  # noqa: B023
+        ratio = verb(wide).marginals[20, :2].sum() / (2 / 3) ** 20
+        times = f"{first:.2f} s, then {1e3 * again:.1f} ms"
+        print(f"\nMax of 20, {verb.__name__}: {times}; {ratio:.6f} of the truth")
