@@ -1,0 +1,1 @@
+"""Minimising the alpha-divergence from a whole density, not factor by factor."""
