@@ -5,14 +5,22 @@ the tilted density, alpha is lowered, in the end to 0, where the step is Newton'
 changes by a bounded factor. A step that loses mass is taken back and shortened.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from alphamp.divergences.fitting.moments import Blend, Moments, moments, probe, view, whole
-from alphamp.divergences.fitting.nodes import Nodes
+from alphamp.divergences.fitting.moments import (
+    Blend,
+    Moments,
+    effective_nodes,
+    moments,
+    probe,
+    view,
+    whole,
+)
+from alphamp.divergences.fitting.nodes import GRIDS, Nodes
 from alphamp.divergences.fitting.target import Target
 from alphamp.divergences.fitting.tilting import NEGLIGIBLE
 from alphamp.divergences.normal import colour
@@ -23,12 +31,17 @@ STEERED = 256
 _MOST_STEPS, _CLOSE = 150, 0.02
 _GROWTH, _SHRINKAGE = 4.0, 1e4  # of a variance in one step
 _FLATTEST = 1e-4
+_REACH = 5.0  # of the tilted density, in q's standard deviations
 
 
 class Near(NamedTuple):
     q: Blend
     steering: jax.Array  # turns a gradient into the mean's step: (K, d, d), or a number
+    reliance: Any
+    noise: jax.Array  # the largest in a variance
     log_mass: jax.Array
+    is_tempered: jax.Array  # alpha had to be lowered
+    is_lost: jax.Array  # the nodes do not cover the tilted density
     steps: jax.Array
 
 
@@ -41,7 +54,6 @@ class _Plan(NamedTuple):
     basis: jax.Array
     log_growth: jax.Array  # of the variances along the basis
     size: jax.Array
-    is_tempered: jax.Array
     order: jax.Array  # of the mass that the step must not lose
     merit: jax.Array
 
@@ -49,9 +61,13 @@ class _Plan(NamedTuple):
 def approach(target: Target, start: Blend, alpha: jax.Array, nodes: Nodes) -> Near:
     def advance(carry: tuple) -> tuple:
         old, rate, steps = carry
-        new, merit = _plan(target, _stepped(old, rate), alpha, nodes, old.order)
+        # Once no lower alpha has more to tell, q widens until it meets the tilted density.
+        may_widen = (steps > 0) & ((old.size < 0.1) | (old.merit == -jnp.inf))
+        new, merit = _plan(target, _stepped(old, rate), alpha, nodes, old.order, may_widen)
         slack = 1 + 16 * jnp.finfo(rate.dtype).eps * jnp.abs(old.merit)
-        is_kept = (merit >= old.merit - slack) & (new.is_tempered <= old.is_tempered)
+        # Outside [0, 1], a small step can make the tilted density improper.
+        is_improper = new.near.is_lost & ~old.near.is_lost & (alpha * (alpha - 1) > 0)
+        is_kept = (merit >= old.merit - slack) & ~(is_improper & (old.size < 2))
         is_kept = (is_kept & jnp.isfinite(new.size)) | (steps == 0)
         before, after = (jnp.append(p.mean_step, p.log_growth.mean(-1)) for p in (old, new))
         reverses = (before * after).sum() < -0.7 * (before * before).sum()
@@ -61,17 +77,17 @@ def approach(target: Target, start: Blend, alpha: jax.Array, nodes: Nodes) -> Ne
 
     def is_far(carry: tuple) -> jax.Array:
         plan, rate, steps = carry
-        return ((plan.size > _CLOSE) | plan.is_tempered) & (steps < _MOST_STEPS) & (rate > 1e-9)
+        is_close = (plan.size < _CLOSE) | (plan.size * rate < _CLOSE**2)
+        return (~is_close | plan.near.is_lost | (steps == 0)) & (steps < _MOST_STEPS)
 
-    shapes = jax.eval_shape(lambda: _plan(target, start, alpha, nodes, alpha)[0])
+    shapes = _plan.eval_shape(target, start, alpha, nodes, alpha, alpha > 0)[0]
     rest = jax.tree.map(jnp.zeros_like, shapes)
     basis = rest.basis + (jnp.eye(start.mean.shape[1], dtype=alpha.dtype) if start.is_full else 0)
-    rest = rest._replace(
-        near=rest.near._replace(q=start), basis=basis, is_tempered=~rest.is_tempered
-    )
+    rest = rest._replace(near=rest.near._replace(q=start), basis=basis)
     plan, rate, steps = lax.while_loop(is_far, advance, (rest, jnp.ones_like(alpha), jnp.int32(0)))
     steering = plan.near.steering if plan.near.steering.ndim or start.is_full else rate
-    return plan.near._replace(steering=steering, steps=steps)
+    is_lost = plan.near.is_lost | ((steps == _MOST_STEPS) & (plan.size > 0.5))
+    return plan.near._replace(steering=steering, is_lost=is_lost, steps=steps)
 
 
 def _stepped(plan: _Plan, rate: jax.Array) -> Blend:
@@ -85,52 +101,47 @@ def _stepped(plan: _Plan, rate: jax.Array) -> Blend:
     return Blend(jax.nn.log_softmax(q.log_weights + rate * plan.logit_step), mean, scale)
 
 
+@jax.jit
 def _plan(
-    target: Target, q: Blend, alpha: jax.Array, nodes: Nodes, old_order: jax.Array
+    target: Target,
+    q: Blend,
+    alpha: jax.Array,
+    nodes: Nodes,
+    old_order: jax.Array,
+    may_widen: jax.Array,
 ) -> tuple[_Plan, jax.Array]:
     """The plan at q, and q's log mass of the order that the last plan was judged by."""
-    cloud, (count, dimension) = probe(target, q, nodes), nodes.z.shape
-    seen, mild = view(cloud, q, nodes.z), jnp.clip(alpha, -1, 1)
-    # Only a positive order feels where p is 0.
-    least = jnp.where(whole(q, seen.tilted(0 * alpha), alpha).stray > NEGLIGIBLE, 1e-6, 0)
+    cloud, (dimension, count) = probe(target, q, nodes), nodes.z.shape
+    seen, mild = view(cloud, q), jnp.clip(alpha, -1, 1)
     orders = jnp.stack([alpha, mild, mild / 2, mild / 8, 0 * alpha, old_order])
-    orders = jnp.where(least > 0, jnp.maximum(orders, least), orders).astype(alpha.dtype)
+    has_zeros = seen.mass_at(q, ~jnp.isfinite(cloud.log_p)) > NEGLIGIBLE
+    orders = jnp.where(has_zeros, jnp.maximum(orders, 1e-6), orders)  # or it would not feel them
     tilts = jax.vmap(seen.tilted)(orders)
     totals = jax.vmap(whole, (None, 0, 0))(q, tilts, orders)
     merits = jnp.where(totals.is_empty, -jnp.inf, totals.log_mass + cloud.level)
 
-    carriers = 1 / (totals.weights**2 / jnp.maximum(tilts.effective_nodes, 1)).sum(-1)
-    enough = min(count / 8, max(8, 2 * dimension if q.is_full else 0))
-    distances = (tilts.weights * (nodes.z**2).mean(-1)).sum(-1)
-    is_in_reach = (totals.weights * distances).sum(-1) < 25
-    level = jnp.argmax(((carriers >= enough) & is_in_reach).at[4].set(True))
+    is_carried = effective_nodes(tilts, totals) >= (8 if dimension in GRIDS else count / 4)
+    distances = (tilts.weights * (nodes.z**2).mean(0)).sum(-1)
+    is_in_reach = (totals.weights * distances).sum(-1) < _REACH**2
+    widens = may_widen & ~is_in_reach[0] & (alpha > 0)
+    level = jnp.where(widens, 1, jnp.argmax((is_carried & is_in_reach).at[4].set(True)))
     each, order = jax.tree.map(lambda x: x[level], tilts), orders[level]
 
-    found = moments(seen, each, order, q.is_full or dimension <= STEERED)
+    found = moments(seen, each, order, q.is_full or dimension <= STEERED, is_central=True)
     steering, mean_step, basis, log_growth = _projection(found, order, q.is_full)
-    # Above 1, the tilted density is improper until q's tails are wide enough.
-    widens = each.is_empty | ((level == 1) & (alpha > 1) & ~is_in_reach[0])
-    log_growth = jnp.where(widens[:, None], jnp.log(_GROWTH), log_growth)
+    log_growth = jnp.where((each.is_empty | widens)[:, None], jnp.log(_GROWTH), log_growth)
     mean_step = jnp.where(each.is_empty[:, None], 0, mean_step)
-    logit_step = jnp.where(
-        each.is_empty, -1, jnp.clip(each.log_mass - totals.log_mass[level], -1, 1)
-    )
+    gains = jnp.where(each.is_empty, -1, jnp.clip(each.log_mass - totals.log_mass[level], -1, 1))
 
-    sizes = jnp.abs(jnp.concatenate([mean_step, log_growth, logit_step[:, None]], 1)).max(1)
+    sizes = jnp.abs(jnp.concatenate([mean_step, log_growth, gains[:, None]], 1)).max(1)
     size = (sizes * jnp.exp((q.log_weights - q.log_weights.max()) / 2)).max()
-    near, judge = Near(q, steering, merits[0], jnp.int32(0)), jnp.maximum(level, 2)
-    plan = _Plan(
-        near,
-        logit_step,
-        mean_step,
-        basis,
-        log_growth,
-        size,
-        level > 0,
-        orders[judge],
-        merits[judge],
+    near = Near(
+        *(q, steering, found.reliance, found.noise[1].max(), merits[0]),
+        *(level > 0, ~is_in_reach[0], jnp.int32(0)),
     )
-    return plan, merits[-1]
+    judge = jnp.maximum(level, 2)
+    merit = jnp.where(widens, -jnp.inf, merits[judge])
+    return _Plan(near, gains, mean_step, basis, log_growth, size, orders[judge], merit), merits[-1]
 
 
 def _projection(found: Moments, alpha: jax.Array, is_full: bool) -> tuple[jax.Array, ...]:

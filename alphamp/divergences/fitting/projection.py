@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from alphamp.divergences.fitting.approach import Near
 from alphamp.divergences.fitting.moments import Blend, Cloud, Moments, moments, probe, view, whole
-from alphamp.divergences.fitting.nodes import Nodes, paired_draws
+from alphamp.divergences.fitting.nodes import Nodes, Shape, paired_draws, reshaped
 from alphamp.divergences.fitting.stochastic import BASELINE_SHARE
 from alphamp.divergences.fitting.target import Target
 from alphamp.divergences.fitting.tilting import blended
@@ -74,12 +74,12 @@ class Projection(Problem):
     def update(self, x: Offset) -> Offset:
         q = x.of(self.near.q)
         if isinstance(self.source, Cloud):
-            seen = view(self.source, q)
+            seen = view(self.source, q, True)
         else:
-            seen = view(probe(self.source[0], q, self.source[1]), q, self.source[1].z)
+            seen = view(probe(self.source[0], q, self.source[1]), q)
         each = seen.tilted(self.alpha)
         gains = each.log_mass - whole(q, each, self.alpha).log_mass
-        found = moments(seen, each, self.alpha, q.is_full)
+        found = moments(seen, each, self.alpha, q.is_full, self.near.reliance)
         return x.stepped(self.near, found, gains, jnp.ones_like(self.alpha))
 
     def residual(self, x: Offset, updated: Offset) -> jax.Array:
@@ -97,7 +97,9 @@ class Projection(Problem):
         rounding = eps * (64 + 4 * (jnp.abs(q.mean) / spread).max()) * jnp.abs(steering).max()
         if not isinstance(self.source, Cloud):
             # The target's own rounding, and the jump as one draw crosses a kink in it.
-            rounding += eps * jnp.abs(self.alpha * self.near.log_mass) + 8 / len(self.source[1].z)
+            rounding += (
+                eps * jnp.abs(self.alpha * self.near.log_mass) + 8 / self.source[1].z.shape[1]
+            )
         return Policy(jnp.full_like(rounding, 0.2), jnp.minimum(rounding, 0.1), jnp.int32(0))
 
 
@@ -107,6 +109,7 @@ class NoisyProjection(eqx.Module):
     near: Near
     alpha: jax.Array
     target: Target
+    shape: Shape | None
     samples: int = eqx.field(static=True)
 
     def __call__(
@@ -114,12 +117,12 @@ class NoisyProjection(eqx.Module):
     ) -> tuple[Offset, jax.Array]:
         q, alpha = x.of(self.near.q), self.alpha
         nodes = paired_draws(key, self.samples, q.mean.shape[1], alpha.dtype)
-        cloud = probe(self.target, q, nodes)
-        seen = view(cloud, q, nodes.z)
+        cloud = probe(self.target, q, reshaped(nodes, self.shape))
+        seen = view(cloud, q)
         each = seen.tilted(alpha)
         own = baseline - cloud.level
         each = each._replace(log_mass=jnp.where(each.is_empty, own, each.log_mass))
         change = blended(whole(q, each, alpha).log_mass - own, BASELINE_SHARE, alpha)
-        found = moments(seen, each, alpha, q.is_full, own + change)
+        found = moments(seen, each, alpha, q.is_full, self.near.reliance, own + change)
         gains = blended(each.log_mass - own - change, rate, alpha)
         return x.stepped(self.near, found, gains, rate), baseline + change

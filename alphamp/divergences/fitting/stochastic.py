@@ -48,7 +48,7 @@ class _Descent(Problem):
 
 
 def descend(
-    stepper: Any, start: State, log_mass: jax.Array, key: jax.Array, rate: float, steps: int
+    stepper: Any, start: State, log_mass: jax.Array, key: jax.Array, rate: Any, steps: int
 ) -> State:
     problem = _Descent(stepper, key, jnp.full_like(log_mass, rate), steps)
     walk = _Walk(start, log_mass, start, jnp.zeros_like(log_mass))

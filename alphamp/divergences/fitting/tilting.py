@@ -25,6 +25,7 @@ class Tilt(NamedTuple):
         return jnp.where(self.is_empty, 0, 1 / (self.weights**2).sum(-1))
 
 
+@jax.jit
 def tilt(log_p: jax.Array, log_q: jax.Array, log_cells: Any, alpha: jax.Array) -> Tilt:
     """Over the last axis. A node stands for a volume exp(`log_cells`), up to a common factor."""
     log_p, log_q = jnp.broadcast_arrays(log_p, log_q)
@@ -62,6 +63,7 @@ def tilt(log_p: jax.Array, log_q: jax.Array, log_cells: Any, alpha: jax.Array) -
     )
 
 
+@jax.jit
 def blended(gap: jax.Array, share: Any, alpha: jax.Array) -> jax.Array:
     """The power mean of 0 and `gap`, which has this share. It is linear in exp(alpha * gap)."""
     z = alpha * gap

@@ -21,7 +21,7 @@ from alphamp.solvers.converge import Converge
 from alphamp.solvers.unroll import Unroll
 
 _DRAWS = 4096
-_CONVERGE = Converge()
+_CONVERGE = Converge(max_steps=2000)
 
 _by_enumeration = quick_jit(discrete.fit_by_enumeration, static_argnames="throw")
 _on_grid = quick_jit(continuous.fit_on_grid, static_argnames="throw")
@@ -69,7 +69,8 @@ def fit(
     elif size in GRIDS:
         points = GRIDS[size][0] ** size if points is None else points
         points, dtype = checked_count(points, "points", 16**size), jax.tree.leaves(start)[0].dtype
-        grids = grid(size, points, dtype), grid(size, points, dtype, True)
+        side = round(points ** (1 / size))
+        grids = grid(size, side, dtype), grid(size, side, dtype, True)
         result = _on_grid(target, start, alpha, grids, solver, throw)
     else:
         least = 4 * size if getattr(start, "components", start).is_full else 0
