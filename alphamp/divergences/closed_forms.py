@@ -67,7 +67,7 @@ def _exponent(p: Member, q: Member, alpha: jax.Array) -> jax.Array:
     if below.ndim:
         excess, identity = _excess(diagonal, below), jnp.eye(len(offset), dtype=offset.dtype)
         trial = jnp.linalg.cholesky(lax.stop_gradient(identity + alpha * excess))
-        is_improper = ~(jnp.diagonal(trial) > 0).all() & (alpha < 0)
+        is_improper = ~(jnp.diagonal(trial) > 0).all() & (alpha < 0) & jnp.isfinite(excess).all()
         alpha = jnp.where(is_improper, 0, alpha)
         root = jnp.linalg.cholesky(identity + alpha * excess)
         # Below its diagonal, root = alpha * rows. So its pivots are 1 + alpha * excess.

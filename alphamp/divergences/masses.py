@@ -39,7 +39,10 @@ class MassTable(eqx.Module):
             x = jnp.where(x < jnp.inf, x, jnp.nan)
             return Masses.of_logs(jax.nn.log_softmax(x, normalise) if normalise else x)
         x = jnp.where((x >= 0) & (x < jnp.inf), x, jnp.nan)
-        return Masses.of(divide(x, x.sum(normalise, keepdims=True)) if normalise else x)
+        if not normalise:
+            return Masses.of(x)
+        total = x.sum(normalise, keepdims=True)
+        return Masses.of(divide(x, jnp.where(total < 1 / jnp.finfo(dtype).tiny, total, jnp.nan)))
 
 
 def as_table(values: Any, name: str, holds_logs: bool, rank: int = 1) -> MassTable:

@@ -116,7 +116,9 @@ _compiled_draws = jax.jit(_draws, static_argnums=3)
 
 def _custom_terms(f: Callable, p: Masses, q: Masses) -> jax.Array:
     ratio = jnp.where(q.live, jnp.where(p.live, jnp.exp(p.log - q.log), 0), jnp.inf)
-    terms = q.value * f(ratio)
+    # t log t is NaN at 0, although it has a limit there.
+    least = jnp.where(jnp.isnan(f(jnp.zeros_like(ratio))), jnp.finfo(ratio.dtype).tiny, 0)
+    terms = q.value * f(jnp.maximum(ratio, least))
     # Between two live densities, an infinity is an overflow and not the answer.
     return jnp.where(jnp.isinf(terms) & p.live & q.live, jnp.nan, terms)
 

@@ -30,7 +30,7 @@ from alphamp.divergences.special import product
 STEERED = 256
 _MOST_STEPS, _CLOSE = 150, 0.02
 _GROWTH, _SHRINKAGE = 4.0, 1e4  # of a variance in one step
-_FLATTEST = 1e-4
+_FLATTEST, _WIDEST = 1e-4, 1e14
 _REACH = 5.0  # of the tilted density, in q's standard deviations
 
 
@@ -130,6 +130,7 @@ def _plan(
     found = moments(seen, each, order, q.is_full or dimension <= STEERED, is_central=True)
     steering, mean_step, basis, log_growth = _projection(found, order, q.is_full)
     log_growth = jnp.where((each.is_empty | widens)[:, None], jnp.log(_GROWTH), log_growth)
+    log_growth = jnp.where(q.scale.max() < _WIDEST, log_growth, jnp.minimum(log_growth, 0))
     mean_step = jnp.where(each.is_empty[:, None], 0, mean_step)
     gains = jnp.where(each.is_empty, -1, jnp.clip(each.log_mass - totals.log_mass[level], -1, 1))
 

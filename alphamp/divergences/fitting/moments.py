@@ -17,6 +17,10 @@ from alphamp.divergences.normal import log_volume, whiten
 from alphamp.divergences.special import product
 from alphamp.numerics.elementary import scaled_expm1
 
+# Above alpha = 1, far tails that hold none of p's mass would decide the fit, as they do for a
+# logistic posterior. So a grid leaves out where log p is this far below its peak.
+_FAINT = -18.0
+
 
 class Blend(NamedTuple):
     log_weights: jax.Array  # (K,)
@@ -53,12 +57,12 @@ class View(NamedTuple):
     log_p: jax.Array  # with the component's share of it
     log_q: jax.Array  # the component's
     slopes: jax.Array | None  # of log(p / q), by z
+    is_faint: jax.Array
 
     def tilted(self, alpha: jax.Array) -> Tilt:
-        found, is_shaped = (
-            tilt(self.log_p, self.log_q, self.nodes.log_cells, alpha),
-            self.nodes.is_shaped,
-        )
+        log_p = jnp.where(self.is_faint & (alpha > 1), -jnp.inf, self.log_p)
+        found = tilt(log_p, self.log_q, self.nodes.log_cells, alpha)
+        is_shaped = self.nodes.is_shaped
         if is_shaped is None:
             return found
         scale = jnp.where(is_shaped, 1 / jnp.where(is_shaped, alpha, 1), 0)
@@ -79,6 +83,7 @@ class Moments(NamedTuple):
     mean: jax.Array  # (K, d)
     spread: jax.Array  # of the covariance (K, d, d), or only the variances
     noise: jax.Array  # of the means and the variances, if the nodes are independent draws
+    kurtosis: jax.Array  # (K,), the largest variance of a squared coordinate
     reliance: Any  # (K,), on the target's values as against its slopes
 
     @property
@@ -121,17 +126,18 @@ def view(cloud: Cloud, q: Blend, has_moved: bool = False) -> View:
 
     z = standardised(cloud.x) if has_moved else jnp.broadcast_to(cloud.nodes.z, cloud.x.shape)
     log_p, log_q, slopes = cloud.log_p, -(z * z).sum(1) / 2 - volumes, cloud.slopes
+    is_faint = (log_p < _FAINT) & (slopes is None)
     transposed = q.scale.mT if q.is_full else q.scale
     if len(z) == 1:
         slopes = None if slopes is None else scaled(transposed, slopes) + z
-        return View(z, cloud.nodes, log_p, log_q, slopes)
+        return View(z, cloud.nodes, log_p, log_q, slopes, is_faint)
 
     logs, pull_back = jax.vjp(jax.vmap(each_component), cloud.x)
     shares = jax.nn.log_softmax(logs, 1)
     if slopes is not None:
         slopes = scaled(transposed, slopes - pull_back(jnp.exp(shares))[0])
     log_p += jnp.diagonal(shares).T - q.log_weights[:, None]
-    return View(z, cloud.nodes, log_p, log_q, slopes)
+    return View(z, cloud.nodes, log_p, log_q, slopes, is_faint)
 
 
 def whole(q: Blend, each: Tilt, alpha: jax.Array) -> Tilt:
@@ -164,6 +170,7 @@ def moments(
     Spreads are about q's mean, so that a far tilted density widens q, unless `is_central`.
     """
     z, weights, excess = seen.z, each.weights[:, None], each.excess[:, None]
+    kurtosis = ((weights * z**4).sum(-1) - (weights * z**2).sum(-1) ** 2).max(-1)
     if baseline is not None:
         gain = scaled_expm1(each.log_mass - baseline, alpha)[:, None, None]
         weights, excess = weights * (1 + alpha * gain), excess + gain * weights
@@ -184,4 +191,4 @@ def moments(
         spread, identity = product(pulls, z.mT), jnp.eye(z.shape[1], dtype=z.dtype)
         spread = (spread + spread.mT) / 2 - excess.sum(-1, keepdims=True) * identity
     noise = jnp.sqrt(lax.stop_gradient(jnp.stack([(pulls**2).sum(-1), (squares**2).sum(-1)])))
-    return Moments(pulls.sum(-1), spread, noise, reliance)
+    return Moments(pulls.sum(-1), spread, noise, kurtosis, reliance)

@@ -1,6 +1,6 @@
 """The step of a Gaussian or a mixture toward its projection, in units where it starts standard."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -25,17 +25,19 @@ class Offset(NamedTuple):
     log_weights: jax.Array
     shift: jax.Array
     log_diagonal: jax.Array  # of the factor on its scale
-    below: jax.Array | None
+    below: Any  # its part below the diagonal; () if q is diagonal
 
     @staticmethod
     def none(q: Blend) -> "Offset":
         zeros = jnp.zeros_like(q.mean)
-        return Offset(q.log_weights, zeros, zeros, jnp.zeros_like(q.scale) if q.is_full else None)
+        return Offset(q.log_weights, zeros, zeros, jnp.zeros_like(q.scale) if q.is_full else ())
 
     @property
     def factor(self) -> jax.Array:
         diagonal = jnp.exp(self.log_diagonal)
-        return diagonal if self.below is None else self.below + jax.vmap(jnp.diag)(diagonal)
+        return (
+            diagonal if isinstance(self.below, tuple) else self.below + jax.vmap(jnp.diag)(diagonal)
+        )
 
     def of(self, q: Blend) -> Blend:
         scale = product(q.scale, self.factor) if q.is_full else q.scale * self.factor
@@ -49,8 +51,8 @@ class Offset(NamedTuple):
         rates = (rate * jax.lax.rsqrt(jnp.maximum(squared, 1)))[:, None]
         step, steering = rates * found.mean, near.steering
         step = product(steering, step[..., None])[..., 0] if steering.ndim else steering * step
-        growth, below = rates * found.variance / 2, None
-        if self.below is not None:
+        growth, below = rates * found.variance / 2, self.below
+        if near.q.is_full:
             change = rates[..., None] * jnp.tril(found.spread, -1)
             below = self.below * jnp.exp(growth)[:, None] + product(self.factor, change)
         logits = jax.nn.log_softmax(self.log_weights + jnp.clip(gains, -2, 2))
@@ -80,7 +82,11 @@ class Projection(Problem):
         each = seen.tilted(self.alpha)
         gains = each.log_mass - whole(q, each, self.alpha).log_mass
         found = moments(seen, each, self.alpha, q.is_full, self.near.reliance)
-        return x.stepped(self.near, found, gains, jnp.ones_like(self.alpha))
+        # Outside [0, 1], weight in the tails makes the variance's step overshoot by this factor.
+        is_stiff = self.alpha * (self.alpha - 1) > 0
+        overshoot = (1 + (self.alpha - 1) * found.kurtosis / 2) / jnp.where(is_stiff, self.alpha, 1)
+        rates = 1 / jnp.where(is_stiff, jnp.maximum(overshoot, 1), 1)
+        return x.stepped(self.near, found, gains, rates)
 
     def residual(self, x: Offset, updated: Offset) -> jax.Array:
         """A component counts for as much as it weighs."""

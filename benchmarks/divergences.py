@@ -1,0 +1,114 @@
+"""Divergences beside SciPy, and the stochastic fit beside numpyro's SVI."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special, stats
+
+from alphamp import divergences as dv
+from benchmarks.timing import best_seconds, seconds
+
+TABLES = ((1, 10), (1, 1_000_000), (100_000, 10), (1000, 1000))
+REGRESSIONS = ((10, 1, True), (50, 1, True), (50, 1, False), (10, 100, True))  # d, units, full
+OBSERVATIONS = 500
+SVI_STEPS, SVI_RATES, SVI_DRAWS = (1000, 4000, 16_000), (0.003, 0.01, 0.03, 0.1, 0.3), 8
+SLACK = 0.1  # nats of the evidence lower bound
+
+
+def table_rows(shape):
+    p, q = np.random.default_rng(0).dirichlet(np.ones(shape[1]), (2, shape[0])).astype(np.float32)
+    tasks = {
+        "entropy": (lambda p, _: dv.entropy(p), lambda: stats.entropy(p, axis=-1),
+                    lambda: special.entr(p).sum(-1)),
+        "KL": (dv.kl_divergence, lambda: stats.entropy(p, q, axis=-1),
+               lambda: special.rel_entr(p, q).sum(-1)),
+    }  # fmt: skip
+    for name, (function, *peers) in tasks.items():
+        call = functools.partial(function, p, q)
+        first = seconds(call)
+        np.testing.assert_allclose(call(), peers[0](), rtol=1e-3)
+        ours, entropy, ufunc = (best_seconds(c, 0.1) for c in (call, *peers))
+        yield (
+            f"| {shape[0]:,} x {shape[1]:,} | {name} | {1e3 * ours:.3f} | {1e3 * entropy:.3f} "
+            f"| {1e3 * ufunc:.3f} | {entropy / ours:.1f}x | {first:.2f} |"
+        )
+
+
+def regression(dimension, units):
+    """A logistic posterior, with correlated features whose units differ by this factor."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(OBSERVATIONS, dimension)) + rng.normal(size=(OBSERVATIONS, 1))
+    y = np.sign(x @ rng.normal(size=dimension) / dimension**0.5 + rng.logistic(size=len(x)))
+    signed = jnp.asarray(y[:, None] * x * np.geomspace(1, units, dimension), jnp.float32)
+    return lambda w: jax.nn.log_sigmoid(signed @ w).sum() - w @ w / 2
+
+
+def svi(log_density, dimension, is_full):
+    """One compiled run, as a function of the steps and of Adam's first rate, which decays."""
+    import numpyro
+    import numpyro.distributions as dist
+    import optax
+    from numpyro.infer import SVI, Trace_ELBO, autoguide, init_to_value
+
+    def model():
+        w = numpyro.sample("w", dist.Normal(jnp.zeros(dimension)).to_event(1).mask(False))
+        numpyro.factor("target", log_density(w))
+
+    kind = autoguide.AutoMultivariateNormal if is_full else autoguide.AutoDiagonalNormal
+    guide = kind(model, init_loc_fn=init_to_value(values={"w": jnp.zeros(dimension)}))
+
+    @jax.jit
+    def run(steps, rate):
+        adam = optax.adam(lambda step: rate * (1 + jnp.cos(jnp.pi * step / steps)) / 2)
+        trainer = SVI(model, guide, adam, Trace_ELBO(SVI_DRAWS))
+        state = trainer.init(jax.random.key(0))
+        state = jax.lax.fori_loop(0, steps, lambda _, state: trainer.update(state)[0], state)
+        found = trainer.get_params(state)
+        return dv.Gaussian(found["auto_loc"], scale=found["auto_scale" + "_tril" * is_full])
+
+    return run
+
+
+def fit_row(dimension, units, is_full):
+    log_density, key = regression(dimension, units), jax.random.key(0)
+    start = dv.Gaussian(np.zeros(dimension), np.eye(dimension) if is_full else 1)
+
+    @jax.jit
+    def bound(q):
+        x = q.sample(jax.random.key(1), 20_000)
+        return (jax.vmap(log_density)(x) - q.log_prob(x)).mean()
+
+    def ours():
+        return dv.stochastic_fit(log_density, start, 0.0, key=key).q
+
+    theirs = svi(log_density, dimension, is_full)
+    first, their_first = seconds(ours), seconds(lambda: theirs(SVI_STEPS[0], SVI_RATES[0]))
+    reached = bound(ours())
+    for steps in SVI_STEPS:
+        bounds = np.nan_to_num([bound(theirs(steps, rate)) for rate in SVI_RATES], nan=-np.inf)
+        if bounds.max() > reached - SLACK:
+            break
+    time = best_seconds(ours)
+    their_time = best_seconds(lambda: theirs(steps, SVI_RATES[bounds.argmax()]))
+    return (
+        f"| {dimension}, {'full' if is_full else 'diagonal'} | {units} | {reached:.2f} "
+        f"| {bounds.max():.2f} | {1e3 * time:.0f} | {1e3 * their_time:.0f} ({steps:,}) "
+        f"| {their_time / time:.1f}x | {first:.1f} | {their_first:.1f} |"
+    )
+
+
+def report() -> None:
+    print(
+        "| tables | measure | alphamp, ms | stats.entropy, ms | bare ufunc, ms | speed-up "
+        "| first call, s |\n|---|---|--:|--:|--:|--:|--:|"
+    )
+    for shape in TABLES:
+        print(*table_rows(shape), sep="\n", flush=True)
+    print(
+        "\n| dimension | spread of units | bound | SVI's | alphamp, ms | SVI, ms (steps) "
+        "| speed-up | first call, s | SVI's, s |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|"
+    )
+    for case in REGRESSIONS:
+        print(fit_row(*case), flush=True)
