@@ -13,7 +13,7 @@ from benchmarks.timing import best_seconds, seconds
 TABLES = ((1, 10), (1, 1_000_000), (100_000, 10), (1000, 1000))
 REGRESSIONS = ((10, 1, True), (50, 1, True), (50, 1, False), (10, 100, True))  # d, units, full
 OBSERVATIONS = 500
-SVI_STEPS, SVI_RATES, SVI_DRAWS = (1000, 4000, 16_000), (0.003, 0.01, 0.03, 0.1, 0.3), 8
+STEPS, DRAWS, SVI_RATES = (60, 250, 1000, 4000, 16_000), 8, (0.03, 0.1, 0.01, 0.3)
 SLACK = 0.1  # nats of the evidence lower bound
 
 
@@ -62,7 +62,7 @@ def svi(log_density, dimension, is_full):
     @jax.jit
     def run(steps, rate):
         adam = optax.adam(lambda step: rate * (1 + jnp.cos(jnp.pi * step / steps)) / 2)
-        trainer = SVI(model, guide, adam, Trace_ELBO(SVI_DRAWS))
+        trainer = SVI(model, guide, adam, Trace_ELBO(DRAWS))
         state = trainer.init(jax.random.key(0))
         state = jax.lax.fori_loop(0, steps, lambda _, state: trainer.update(state)[0], state)
         found = trainer.get_params(state)
@@ -77,25 +77,33 @@ def fit_row(dimension, units, is_full):
 
     @jax.jit
     def bound(q):
-        x = q.sample(jax.random.key(1), 20_000)
+        x = q.sample(jax.random.key(1), 10_000)
         return (jax.vmap(log_density)(x) - q.log_prob(x)).mean()
 
-    def ours():
-        return dv.stochastic_fit(log_density, start, 0.0, key=key).q
+    def ours(**options):
+        return dv.stochastic_fit(log_density, start, 0.0, key=key, throw=False, **options).q
 
     theirs = svi(log_density, dimension, is_full)
-    first, their_first = seconds(ours), seconds(lambda: theirs(SVI_STEPS[0], SVI_RATES[0]))
-    reached = bound(ours())
-    for steps in SVI_STEPS:
-        bounds = np.nan_to_num([bound(theirs(steps, rate)) for rate in SVI_RATES], nan=-np.inf)
-        if bounds.max() > reached - SLACK:
-            break
-    time = best_seconds(ours)
-    their_time = best_seconds(lambda: theirs(steps, SVI_RATES[bounds.argmax()]))
+    first, their_first = seconds(ours), seconds(lambda: theirs(STEPS[0], SVI_RATES[0]))
+    goal = bound(ours()) - SLACK
+
+    def quickest(runs_of):
+        """The time and steps of the shortest run that reaches the goal."""
+        for steps in STEPS:
+            for run in runs_of(steps):
+                if bound(run()) > goal:
+                    return best_seconds(run), f"{steps:,}"
+        return seconds(run), f"not reached in {steps:,}"
+
+    time, steps = quickest(lambda n: [functools.partial(ours, steps=n, samples=DRAWS)])
+    their_time, their_steps = quickest(
+        lambda n: [functools.partial(theirs, n, rate) for rate in SVI_RATES]
+    )
     return (
-        f"| {dimension}, {'full' if is_full else 'diagonal'} | {units} | {reached:.2f} "
-        f"| {bounds.max():.2f} | {1e3 * time:.0f} | {1e3 * their_time:.0f} ({steps:,}) "
-        f"| {their_time / time:.1f}x | {first:.1f} | {their_first:.1f} |"
+        f"| {dimension}, {'full' if is_full else 'diagonal'} | {units} "
+        f"| {1e3 * best_seconds(ours):.0f} | {1e3 * time:.0f} ({steps}) "
+        f"| {1e3 * their_time:.0f} ({their_steps}) | {their_time / time:.1f}x "
+        f"| {first:.1f} | {their_first:.1f} |"
     )
 
 
@@ -107,8 +115,8 @@ def report() -> None:
     for shape in TABLES:
         print(*table_rows(shape), sep="\n", flush=True)
     print(
-        "\n| dimension | spread of units | bound | SVI's | alphamp, ms | SVI, ms (steps) "
-        "| speed-up | first call, s | SVI's, s |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|"
+        "\n| dimension | spread of units | defaults, ms | alphamp, ms (steps) | SVI, ms (steps) "
+        "| speed-up | first call, s | SVI's, s |\n|---|--:|--:|--:|--:|--:|--:|--:|"
     )
     for case in REGRESSIONS:
         print(fit_row(*case), flush=True)

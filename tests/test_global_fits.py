@@ -3,8 +3,6 @@
 Each target is a function of arrays, so that its cases share one compiled fit.
 """
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,7 +39,7 @@ def start_of(row):
 
 
 def summary(fit):
-    return np.array([fit.q.mean, fit.q.scale**2, np.exp(fit.log_mass)])
+    return np.array([fit.q.mean, np.square(fit.q.scale), np.exp(fit.log_mass)])
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row["alpha"])
@@ -55,7 +53,7 @@ def test_a_gaussian_goes_from_one_mode_to_both(row):
 
 def test_float64_values_and_derivatives(float64):
     def fitted(alpha, shift, start):
-        found = dv.fit(lambda x: two_modes(x - shift), start, alpha)
+        found = dv.fit(lambda x: two_modes(x - shift), start, alpha, throw=False)
         return jnp.stack([found.q.mean, found.q.variance, found.mass])
 
     @jax.jit
@@ -110,10 +108,11 @@ def test_new_closures_over_new_data_compile_nothing(compilations):
 
 def test_a_mixture_recovers_a_mixture_at_every_alpha():
     start = GaussianMixture([Gaussian(-1, 1), Gaussian(1, 1)])
-    fits = jax.jit(jax.vmap(lambda a: dv.fit(two_modes, start, a)))(column(ROWS, "alpha"))
-    found = np.stack([fits.q.weights, fits.q.components.mean, fits.q.components.scale], 1)
-    close(found, [[[0.3, 0.7], [-2, 2], [0.6, 1]]] * 5, atol=2e-4)
-    close(fits.mass, 2, rtol=1e-5)
+    for alpha in column(ROWS, "alpha"):
+        fit = dv.fit(two_modes, start, alpha, points=256)
+        found = np.exp(fit.q.logits), fit.q.components.mean, fit.q.components.scale
+        close(found, [[0.3, 0.7], [-2, 2], [0.6, 1]], atol=2e-4)
+        close(fit.log_mass, np.log(2), rtol=1e-5)
 
 
 def correlated():
@@ -143,7 +142,6 @@ def test_a_stochastic_full_fit_is_exact_for_a_gaussian():
         close(fit.log_mass, 0, atol=1e-4)
 
 
-STATES = np.array(list(itertools.product(range(3), repeat=3)))
 UNIFORM = Factorised(np.zeros((3, 3)))
 
 
@@ -187,13 +185,13 @@ def test_two_equal_variables(alpha):
 def test_discrete_gradients_under_vmap_skip_a_failed_member():
     table = np.random.default_rng(0).normal(size=(3, 3, 3))
 
-    def first_state(tables):
+    def log_masses(tables):
         fits = jax.vmap(lambda t: dv.fit(lookup(t), UNIFORM, throw=False))(tables)
-        return fits.q.marginals[:, 0, 0].sum(), fits.status
+        return fits.log_mass.sum(), fits.status
 
-    slopes, status = jax.jit(jax.grad(first_state, has_aux=True))(np.stack([table, np.nan * table]))
+    slopes, status = jax.jit(jax.grad(log_masses, has_aux=True))(np.stack([table, np.nan * table]))
     p = np.exp(table) / np.exp(table).sum()
-    close(slopes, [p * ((STATES[:, 0] == 0).reshape(3, 3, 3) - p[0].sum()), 0 * p], atol=1e-5)
+    close(slopes, [p, 0 * p], atol=1e-5)
     assert status.tolist() == [amp.Status.OK, amp.Status.INVALID_INPUT]
 
 

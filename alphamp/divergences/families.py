@@ -26,7 +26,7 @@ class GaussianMixture(eqx.Module):
     components: Gaussian
     logits: jax.Array
 
-    def __init__(self, components: Any, weights: ArrayLike | None = None) -> None:
+    def __init__(self, components: Any, weights: Any = None) -> None:
         if isinstance(components, list | tuple):
             components = _stacked(components)
         if not isinstance(components, Gaussian) or len(components.batch_shape) != 1:
@@ -84,7 +84,7 @@ class Factorised(eqx.Module):
     logits: jax.Array
     event_shape: tuple[int, ...] = eqx.field(static=True)
 
-    def __init__(self, logits: ArrayLike) -> None:
+    def __init__(self, logits: Any) -> None:
         logits = real_array(logits, "logits")
         if not logits.ndim or not logits.size:
             raise ValueError(f"logits must have shape (*variables, states), not {logits.shape}")

@@ -41,7 +41,7 @@ class MassTable(eqx.Module):
         x = jnp.where((x >= 0) & (x < jnp.inf), x, jnp.nan)
         if not normalise:
             return Masses.of(x)
-        total = x.sum(normalise, keepdims=True)
+        total = self.entries.astype(dtype).sum(normalise, keepdims=True)
         return Masses.of(divide(x, jnp.where(total < 1 / jnp.finfo(dtype).tiny, total, jnp.nan)))
 
 

@@ -42,7 +42,7 @@ def reverse_kl_divergence(p: Any, q: Any, *, log: bool = False) -> jax.Array:
     return _measure("reverse_kl", p, q, log)
 
 
-def renyi_divergence(p: Any, q: Any, order: ArrayLike, *, log: bool = False) -> jax.Array:
+def renyi_divergence(p: Any, q: Any, order: Any, *, log: bool = False) -> jax.Array:
     """log(sum(p^order q^(1 - order))) / (order - 1), after both are normalised.
 
     For tables the order may be infinite.
@@ -84,7 +84,7 @@ def _measure(kind: str, p: Any, q: Any, log: bool, alpha: Any = 0.0) -> jax.Arra
     p, q = operand(p, "p", log), operand(q, "q", log)
     if isinstance(p, Gaussian) and isinstance(q, Gaussian):
         sizes = [(*g.batch_shape, *(g.event_shape or (1,))) for g in (p, q)]
-        _check_shapes(*sizes, np.shape(alpha), "dimensions")
+        _check_shapes(sizes[0], sizes[1], np.shape(alpha), "dimensions")
         return unless_nan(_between(kind, p, q, alpha), lambda: GAUSSIAN_FAULT)
     if isinstance(p, Gaussian) or isinstance(q, Gaussian):
         raise TypeError("p and q must be two tables or two Gaussians, not one of each")

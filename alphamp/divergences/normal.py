@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from jax.typing import ArrayLike
 
 from alphamp.divergences.arguments import real_array
 from alphamp.divergences.special import product
@@ -63,7 +62,7 @@ class Gaussian(eqx.Module):
     def variance(self) -> jax.Array:
         return (jnp.tril(self.scale) ** 2).sum(-1) if self.is_full else self.scale**2
 
-    def log_prob(self, x: ArrayLike) -> jax.Array:
+    def log_prob(self, x: Any) -> jax.Array:
         x, shape = real_array(x, "x"), self.event_shape
         if x.shape[x.ndim - len(shape) :] != shape:
             raise ValueError(f"x has shape {x.shape}, which does not end in {shape}")

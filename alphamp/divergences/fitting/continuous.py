@@ -9,7 +9,15 @@ from jax import lax
 
 from alphamp.divergences.families import GaussianMixture
 from alphamp.divergences.fitting.approach import STEERED, Near, approach
-from alphamp.divergences.fitting.moments import Blend, effective_nodes, moments, probe, view, whole
+from alphamp.divergences.fitting.moments import (
+    Blend,
+    effective_nodes,
+    has_power_tails,
+    moments,
+    probe,
+    view,
+    whole,
+)
 from alphamp.divergences.fitting.nodes import (
     GRIDS,
     Nodes,
@@ -42,6 +50,7 @@ class _Check(NamedTuple):
     step: jax.Array
     is_settled: jax.Array  # but for the noise of independent draws
     is_valid: jax.Array
+    is_unbounded: Any  # the divergence, but for the faint tails that were left out
 
 
 def fit_on_grid(
@@ -57,7 +66,7 @@ def fit_on_grid(
     error = jnp.abs(check.estimate[0] - log_mass)
     tolerance = _GRID_TOLERANCE + 4 * jnp.finfo(error.dtype).eps * jnp.abs(log_mass)
     is_unsettled = solution.converged & ~(check.step < tolerance)
-    failed = solution.failed | is_unsettled | ~(error < tolerance)
+    failed = solution.failed | is_unsettled | check.is_unbounded | ~(error < tolerance)
     fitted, steps = _like(start, solution.x.of(near.q)), near.steps + solution.steps
     residual = jnp.where(is_unsettled, check.step, solution.residual)
     fit = GlobalFit(fitted, log_mass, error, jnp.full_like(error, jnp.inf), failed, steps, residual)
@@ -104,7 +113,11 @@ def fit_by_descent(
     check = _checked(target, jax.tree.map(stationary, x).of(near.q), alpha, near, nodes)
     fitted = _like(start, x.of(near.q))
     # A grid sees tails that draws miss.
-    failed = ~check.is_settled | ((near.is_lost | (check.step > 0.35)) & (dimension in GRIDS))
+    failed = (
+        ~check.is_settled
+        | check.is_unbounded
+        | ((near.is_lost | (check.step > 0.35)) & (dimension in GRIDS))
+    )
     fit = GlobalFit(fitted, *check.estimate, failed, near.steps + steps, check.step)
     return concluded(fit, check.total, alpha, check.is_valid)
 
@@ -136,7 +149,9 @@ def _checked(target: Target, q: Blend, alpha: jax.Array, near: Near, nodes: Node
         weights[:, None] * (sizes - _STANDARD_ERRORS * found.noise)
     ).max() < _DRAW_TOLERANCE
     is_valid = (seen.mass_at(q, ~(cloud.log_p < jnp.inf)) <= NEGLIGIBLE) & jnp.isfinite(alpha)
-    return _Check(total, estimate, (weights[:, None] * sizes).max(), is_settled, is_valid)
+    is_unbounded = (alpha > 1) & has_power_tails(cloud) if cloud.slopes is None else False
+    step = (weights[:, None] * sizes).max()
+    return _Check(total, estimate, step, is_settled, is_valid, is_unbounded)
 
 
 def _form(start: Family) -> tuple[int, Any]:

@@ -140,6 +140,15 @@ def view(cloud: Cloud, q: Blend, has_moved: bool = False) -> View:
     return View(z, cloud.nodes, log_p, log_q, slopes, is_faint)
 
 
+def has_power_tails(cloud: Cloud) -> jax.Array:
+    """Whether p is not yet faint 25 of its standard deviations out. An exponential is, by 18."""
+    log_p = jnp.where(jnp.isfinite(cloud.log_p), cloud.log_p, -jnp.inf)[:, None]
+    weights = jax.nn.softmax(log_p + cloud.nodes.log_cells)
+    squares = (cloud.x - (weights * cloud.x).sum(-1, keepdims=True)) ** 2
+    is_far = squares > 25**2 * (weights * squares).sum(-1, keepdims=True)
+    return (is_far & (log_p >= _FAINT)).any((1, 2)).all()
+
+
 def whole(q: Blend, each: Tilt, alpha: jax.Array) -> Tilt:
     """The mixture's tilt, whose nodes are its components."""
     if len(q.log_weights) == 1:
