@@ -78,7 +78,7 @@ def fit_row(dimension, units, is_full):
     @jax.jit
     def bound(q):
         x = q.sample(jax.random.key(1), 10_000)
-        return (jax.vmap(log_density)(x) - q.log_prob(x)).mean()
+        return jax.vmap(log_density)(x).mean() + dv.entropy(q)
 
     def ours(**options):
         return dv.stochastic_fit(log_density, start, 0.0, key=key, throw=False, **options).q
