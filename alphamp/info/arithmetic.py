@@ -1,0 +1,46 @@
+"""Small forms that the algorithms share."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from alphamp.numerics import elementary
+from alphamp.numerics.primitives import materialise
+
+TINY = 1e-30  # stands for a mass of zero under a logarithm or a root
+_NEGLIGIBLE = -50.0
+_FOLD = 8
+
+product = functools.partial(jnp.matmul, precision="highest")
+
+
+def safe_log(x: jax.Array) -> jax.Array:
+    return jnp.log(jnp.where(x > TINY, x, TINY))
+
+
+def ratio(x: jax.Array, y: jax.Array) -> jax.Array:
+    """x / y, and 0 where the mass y is zero."""
+    return jnp.where(y > TINY, elementary.divide(x, jnp.where(y > TINY, y, 1)), 0)
+
+
+def fold(combine: Callable, rows: jax.Array) -> jax.Array:
+    """Reduce the first axis, eight slices at a time: XLA's own reduction is three times slower."""
+    while len(rows) > 1:
+        size = -(-len(rows) // _FOLD)
+        whole = len(rows) // size * size
+        folded = functools.reduce(combine, jnp.split(rows[:whole], whole // size))
+        if spare := len(rows) - whole:
+            folded = jnp.concatenate([combine(folded[:spare], rows[whole:]), folded[spare:]])
+        rows = materialise(folded)
+    return rows[0]
+
+
+def gibbs(scores: jax.Array, sharpness: jax.Array | float = 1.0) -> tuple[jax.Array, ...]:
+    """exp(sharpness * (scores - peak)), its sums and the peaks, over the first axis."""
+    scores = materialise(scores)
+    peak = fold(elementary.larger, scores)
+    gap = (scores - peak) * sharpness
+    terms = materialise(jnp.where(gap > _NEGLIGIBLE, elementary.exp(gap), 0))
+    return terms, fold(jnp.add, terms), peak

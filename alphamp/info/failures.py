@@ -1,0 +1,88 @@
+"""How a failed solve reaches the user."""
+
+import functools
+from typing import Any, NamedTuple, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from alphamp.numerics.primitives import is_traced
+from alphamp.solvers.status import InferenceError, Status, one_unless_failed
+
+
+class InvalidInputError(InferenceError, ValueError):
+    """An entry of an argument has a value that it may not have."""
+
+    def __init__(self, message: str, status: Status = Status.INVALID_INPUT) -> None:
+        super().__init__(message, status)
+
+
+class Result(eqx.Module):
+    """`status` holds a `Status` for each solve."""
+
+    status: jax.Array
+
+    @property
+    def converged(self) -> jax.Array:
+        return self.status == Status.OK
+
+
+R = TypeVar("R", bound=Result)
+
+
+class Causes(NamedTuple):
+    """What a method says when it fails."""
+
+    method: str
+    invalid: str
+    unreachable: str = ""
+
+    def explanations(self) -> dict[Status, str]:
+        return {
+            Status.NOT_CONVERGED: (
+                f"{self.method} did not converge. Try solver=Converge(..) with a larger tol or "
+                "max_steps; throw=False returns the last iterate"
+            ),
+            Status.INVALID_INPUT: f"invalid input: {self.invalid}. throw=False shows which members",
+            Status.NO_SUPPORT: self.unreachable,
+        }
+
+
+def status_of(is_valid: Any, converged: Any) -> jax.Array:
+    status = jnp.where(converged, Status.OK, Status.NOT_CONVERGED)
+    return jnp.where(is_valid, status, Status.INVALID_INPUT).astype(jnp.int32)
+
+
+def sealed(result: R) -> R:
+    """One solve's result, with no gradient if it failed, and NaN if its input was invalid."""
+
+    def seal(x: jax.Array) -> jax.Array:
+        x = jnp.where(result.converged, x, lax.stop_gradient(x))
+        return jnp.where(result.status == Status.INVALID_INPUT, jnp.nan, x)
+
+    return jax.tree.map(lambda x: seal(x) if eqx.is_inexact_array(x) else x, result)
+
+
+def reported(result: R, causes: Causes, throw: bool) -> R:
+    """Raise now if a failure is known, and otherwise when the computation runs."""
+    if not throw:
+        return result
+    if is_traced(result.status):
+        return _guarded(result, causes)
+    statuses = np.asarray(result.status)
+    if not statuses.any():
+        return result
+    member = int(np.flatnonzero(statuses)[0])
+    status = Status(statuses.flat[member])
+    where = f"point {member} of the curve: " if statuses.ndim else ""
+    kind = InferenceError if status == Status.NOT_CONVERGED else InvalidInputError
+    raise kind(where + causes.explanations()[status], status)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _guarded(result: R, causes: Causes) -> R:
+    one = one_unless_failed(result.status.max(), causes.explanations())
+    return jax.tree.map(lambda x: x * one.astype(x.dtype), result)
