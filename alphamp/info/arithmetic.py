@@ -37,6 +37,13 @@ def fold(combine: Callable, rows: jax.Array) -> jax.Array:
     return rows[0]
 
 
+def best_rows(scores: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The first row that holds each column's peak, and the peaks."""
+    scores = materialise(scores)
+    peaks, own = fold(elementary.larger, scores), jnp.arange(len(scores))[:, None]
+    return fold(jnp.minimum, jnp.where(scores == peaks, own, len(own) - 1)), peaks
+
+
 def gibbs(scores: jax.Array, sharpness: jax.Array | float = 1.0) -> tuple[jax.Array, ...]:
     """exp(sharpness * (scores - peak)), its sums and the peaks, over the first axis."""
     scores = materialise(scores)

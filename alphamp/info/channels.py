@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from alphamp.info import inputs
 from alphamp.info.arithmetic import TINY, product, ratio, safe_log
 from alphamp.info.failures import Causes, Result, reported, sealed, status_of
-from alphamp.numerics.compiling import quick_jit
+from alphamp.info.compiling import sized_jit
 from alphamp.numerics.primitives import stationary
 from alphamp.numerics.sequential import undifferentiated
 from alphamp.solvers.momentum import Step, limits_of
@@ -87,7 +87,7 @@ def channel_capacity(
     return reported(_capacity(counts, solver), _CAUSES, throw)
 
 
-@quick_jit
+@sized_jit
 def _capacity(counts: jax.Array, solver: inputs.Solver) -> Capacity:
     counts, is_valid = inputs.distribution(counts)
     problem = _Transmission.of(counts)

@@ -101,7 +101,9 @@ class Coding(SimplexProblem):
 
     def curvature(self, weights: jax.Array) -> jax.Array:
         root = jnp.where(self.p > 0, jnp.sqrt(jnp.where(self.p > 0, self.p, 1)), 0)
-        return jnp.sqrt(weights)[:, None] * self.kernel.T * divide(root, product(self.kernel, weights))
+        return (
+            jnp.sqrt(weights)[:, None] * self.kernel.T * divide(root, product(self.kernel, weights))
+        )
 
     def rounding(self) -> jax.Array:
         return jnp.array(8 * jnp.finfo(self.p.dtype).eps, self.p.dtype)

@@ -12,7 +12,7 @@ from alphamp.info import inputs
 from alphamp.info.coding import RateDistortion, Source, best_weights, describe
 from alphamp.info.failures import Causes, InvalidInputError, reported, sealed, status_of
 from alphamp.info.targets import at_target
-from alphamp.numerics.compiling import quick_jit
+from alphamp.info.compiling import sized_jit
 from alphamp.numerics.primitives import is_traced
 from alphamp.numerics.sequential import undifferentiated
 from alphamp.solvers.momentum import limits_of
@@ -58,7 +58,7 @@ def rate_distortion(
     if np.ndim(beta) == 1:
         raise ValueError("beta must be one number; for many, use rate_distortion_curve")
     dial, kind = inputs.non_negative(dials[name], name, (), throw), name.removeprefix("target_")
-    result = _point(*_arguments(p_x, distortion, solver, kind, throw), dial, kind=kind)
+    result = _point(*_arguments(p_x, distortion, solver, kind, throw), dial, kind)
     if throw and kind != "beta" and not is_traced(result) and result.status == Status.NO_SUPPORT:
         raise InvalidInputError(
             f"{name} = {dial:g} is unreachable: the curve ends at distortion "
@@ -88,7 +88,7 @@ def rate_distortion_curve(
         dials, kind = inputs.non_negative(betas, "betas", ("points",), throw), "beta"
     counts, costs, solver = _arguments(p_x, distortion, solver, kind, throw)
     inputs.check_size("the encoders", "ask for fewer points at once", len(dials), *costs.shape)
-    return reported(_curve(counts, costs, solver, dials, kind=kind), _CAUSES, throw)
+    return reported(_curve(counts, costs, solver, dials, kind), _CAUSES, throw)
 
 
 def _arguments(p_x: Any, distortion: Any, solver: Any, kind: str, throw: bool) -> tuple:
@@ -131,5 +131,5 @@ def _solve_each(counts: Any, costs: Any, solver: Any, dials: Any, kind: Any) -> 
     return jax.vmap(lambda dial: _solve(counts, costs, solver, dial, kind))(dials)
 
 
-_point = quick_jit(_solve, static_argnames="kind")
-_curve = quick_jit(_solve_each, static_argnames="kind")
+_point = sized_jit(_solve, static_argnums=4)
+_curve = sized_jit(_solve_each, static_argnums=4)

@@ -55,10 +55,11 @@ def _search(
         is_reachable = (ends[0] - limits.tol <= level) & (level <= ends[1] + limits.tol)
     else:
         is_reachable = level <= ends[1] * (1 - 16 * jnp.finfo(x.dtype).eps)
-    is_inside = (ends[0] < level) & (level < ends[1])
+    is_first = level <= ends[0]
+    is_inside = ~is_first & (level < ends[1])
     converged = low.extra.converged & high.extra.converged
     steps = jnp.maximum(low.extra.steps, high.extra.steps)
-    return beta, x, level, steps, converged, is_inside, is_reachable
+    return beta, x, level, steps, converged, is_inside, is_first, is_reachable
 
 
 def at_target(source: Source, target: jax.Array, solver: Converge, kind: Kind) -> RateDistortion:
@@ -67,7 +68,7 @@ def at_target(source: Source, target: jax.Array, solver: Converge, kind: Kind) -
     search = functools.partial(_search, kind=kind, accelerate=solver.accelerate)
     limits = limits_of(solver, target.dtype)
     found = undifferentiated(search, source.excess.size, source, target, limits)
-    found_beta, found_x, level, steps, converged, is_inside, is_reachable = found
+    found_beta, found_x, level, steps, converged, is_inside, is_first, is_reachable = found
     level = {"rate": target, "distortion": -target}.get(kind, level)
     level = jnp.where(is_inside, level, 0)
 
@@ -83,7 +84,9 @@ def at_target(source: Source, target: jax.Array, solver: Converge, kind: Kind) -
         moves = is_inside & (slope > 0)
         return change * jnp.where(moves, 1 / jnp.where(moves, slope, 1), 0)
 
-    beta = found_beta * lax.custom_root(miss, jnp.ones_like(found_beta), lambda _, one: one, divided)
+    beta = found_beta * lax.custom_root(
+        miss, jnp.ones_like(found_beta), lambda _, one: one, divided
+    )
     x = weights_at(beta)
     status = status_of(is_valid, converged)
     status = jnp.where(is_valid & ~is_reachable, Status.NO_SUPPORT, status)
@@ -103,6 +106,7 @@ def at_target(source: Source, target: jax.Array, solver: Converge, kind: Kind) -
 
     return dataclasses.replace(
         point,
+        beta=jnp.where(is_inside, beta, jnp.where(is_first, 0, jnp.inf)),
         rate=moving_as(point.rate, rate),
         distortion=moving_as(point.distortion, distortion),
     )

@@ -123,7 +123,9 @@ def descend(problem: Descent, start: jax.Array, limits: Limits, accelerate: bool
 
     # The first pass only tests the start.
     rest, zero = Rest.before(start)._replace(steps=jnp.int32(-1)), jnp.int32(0)
-    return lax.while_loop(is_running, step, _Motion(rest, start, start, zero, rest.residual, zero))[0]
+    return lax.while_loop(is_running, step, _Motion(rest, start, start, zero, rest.residual, zero))[
+        0
+    ]
 
 
 def with_implicit_gradient(

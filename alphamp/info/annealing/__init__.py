@@ -1,0 +1,1 @@
+"""Deterministic annealing, and the quantisers and the classifier that it designs."""

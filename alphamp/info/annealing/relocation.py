@@ -1,0 +1,106 @@
+"""Moving centres from where they are least needed to where they are most.
+
+Annealing gives its slots to the widest clusters, however light, and a full codebook cannot take one
+back. So it ends with trials that each drop one centre and split another, and keeps those that help.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from alphamp.info.annealing.codebook import Codebook, Quantising, brief
+from alphamp.info.annealing.splitting import jittered, principal_axes, split
+from alphamp.info.arithmetic import TINY, product, ratio
+from alphamp.info.duplicates import merger, pairwise
+from alphamp.solvers.iteration import Limits
+from alphamp.solvers.momentum import Rest, select
+
+_PATIENCE = 16  # trials in a row that may fail
+
+
+def _squared_gaps(centres: jax.Array) -> jax.Array:
+    return pairwise(lambda centre, others: ((others - centre) ** 2).sum(1), centres)
+
+
+def _prospects(
+    problem: Quantising, book: Codebook, most: jax.Array, bits: jax.Array, turn: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The likely gain of dropping centre j to split k, or just of dropping it; and the splits."""
+    terms, totals, _ = problem.assign(book)
+    axes = jittered(jnp.zeros_like(book.centres), bits, turn)
+    variances, axes = principal_axes(problem.cloud, terms / totals, axes, 1e-2)
+    masses, own = book.masses, jnp.arange(len(book.masses))
+    is_other = (own != own[:, None]) & book.is_live
+    merging = masses * masses[:, None] / (masses + masses[:, None] + TINY)
+    losses = jnp.where(is_other, merging * _squared_gaps(book.centres), jnp.inf).min(1)
+    gains = jnp.where(is_other & (variances > 0), 0.7 * masses * variances, -jnp.inf)
+    # Fewer centres can be better only if they have a price.
+    may_drop = (own == own[:, None]) & book.is_live & (problem.price > 0)
+    gains = jnp.where(may_drop, problem.price * masses, gains) - losses[:, None]
+    return jnp.where(own[:, None] < most, gains, -jnp.inf), axes * jnp.sqrt(0.6 * variances)[
+        :, None
+    ]
+
+
+class _Trials(NamedTuple):
+    book: Codebook
+    objective: jax.Array
+    prospects: jax.Array
+    steps: jax.Array
+    failures: jax.Array
+    turn: jax.Array
+
+
+def relocate(
+    problem: Quantising, book: Codebook, most: jax.Array, bits: jax.Array, limits: Limits
+) -> Codebook:
+    own = jnp.arange(len(book.masses))
+    # Soft clusters that had room to split are where annealing should leave them.
+    is_short = problem.temperature is None or book.is_live.sum() >= most
+
+    def trial(old: _Trials) -> _Trials:
+        dropped, parent = jnp.divmod(old.prospects.argmax(), len(own))
+        is_dropped = (own == dropped) & (old.turn > 0)
+        book = old.book._replace(masses=jnp.where(is_dropped, 0, old.book.masses))
+        book = split(book, jnp.where(is_dropped & (parent != dropped), parent, -1), old.steps)
+        book = book._replace(masses=book.masses / book.masses.sum())
+        book, rest = problem.settled(book, brief(limits))
+        helps = rest.objective + 1e-5 * abs(rest.objective) < old.objective
+        # A cluster that resisted one trial may well resist the next, so others get their turn.
+        tried = old.prospects.at[dropped, parent].set(-jnp.inf)
+        prospects, steps = lax.cond(
+            helps,
+            lambda: _prospects(problem, book, most, bits, old.turn),
+            lambda: (tried, old.steps),
+        )
+        book, objective = select(helps, (book, rest.objective), (old.book, old.objective))
+        failures = jnp.where(helps, 0, old.failures + 1)
+        return _Trials(book, objective, prospects, steps, failures, old.turn + 1)
+
+    def is_running(trials: _Trials) -> jax.Array:
+        has_hope = (trials.failures < _PATIENCE) & (trials.prospects.max() > -jnp.inf)
+        return is_short & has_hope & (trials.turn < _PATIENCE * (most + 4))
+
+    zero, dtype = jnp.int32(0), book.masses.dtype
+    blank = jnp.zeros((len(own), len(own)), dtype), jnp.zeros_like(book.centres)
+    first = _Trials(book, jnp.array(jnp.inf, dtype), *blank, zero, zero)
+    return lax.while_loop(is_running, trial, first).book
+
+
+def finish(problem: Quantising, book: Codebook, limits: Limits) -> Rest:
+    """Converge, with no two soft clusters in one place."""
+    if problem.temperature is None:
+        return problem.settled(book, limits)[1]
+    reach = jnp.minimum(100 * limits.tol, 1e-2) * problem.temperature
+
+    def step(carry: tuple) -> tuple:
+        book, rest = problem.settled(carry[0], limits)
+        matrix, moves = merger(book.centres, book.is_live, reach)
+        masses = product(matrix, jnp.where(book.is_live, book.masses, 0))
+        centres = ratio(product(matrix, book.masses[:, None] * book.centres), masses[:, None])
+        return Codebook(centres, masses), rest, moves & rest.converged
+
+    first = book, Rest.before(problem.packed(book)), jnp.array(True)
+    return lax.while_loop(lambda carry: carry[-1], step, first)[1]
