@@ -3,8 +3,9 @@
 from alphamp.plot.beliefs import marginals
 from alphamp.plot.curves import information_plane, rate_distortion
 from alphamp.plot.graphs import factor_graph
-from alphamp.plot.solves import alpha_sweep, convergence
+from alphamp.plot.solves import convergence
 from alphamp.plot.splits import annealing_tree
+from alphamp.plot.sweeps import alpha_sweep
 
 __all__ = [
     "alpha_sweep",

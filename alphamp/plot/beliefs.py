@@ -12,6 +12,7 @@ from alphamp.plot import canvas
 from alphamp.plot.canvas import INK, PLAIN, Axes
 
 _MOST_BARS, _MOST_NAMED_BARS, _MOST_SEGMENTS, _MOST_STATE_NAMES = 40, 120, 12, 30
+_MOST_CLASSES = 10
 _FILLS = ("#a6c8e8", "#fbc98e", "#b3dba6", "#f2aeb0", "#cfbde6", "#e3d3b5")
 
 
@@ -48,7 +49,7 @@ def marginals(
         beliefs: the result of any method.
         variables: the names or indices to draw, in order. The default is all.
         state: for a grid, the state whose probability to show. The default is state 1 of two, and
-            of more the most probable, paler where it is less so.
+            of more the most probable.
         member: which of a batch.
         ax: where to draw.
     """
@@ -98,7 +99,7 @@ def _bars(ax: Axes | None, known: _Marginals, chosen: list[int]) -> Axes:
     for row, state in zip(rows, states, strict=True):
         value, label = values[row, state], known.labels(chosen[row])[state]
         letters = int(0.85 * value * width / (canvas.LETTER_WIDTH * font))
-        label, share = canvas.short(label, max(letters, 5)), _percent(value)
+        label, share = canvas.short(label, max(letters - 6, 10)), _percent(value)
         # As much as fits in the segment.
         for text in [text for text in (f"{label}: {share}", label) if len(text) <= letters][:1]:
             style = {"ha": "center", "va": "center_baseline", "color": INK, "fontsize": font}
@@ -140,11 +141,12 @@ def _image(ax: Axes | None, known: _Marginals, graph: FactorGraph, state: Any) -
         image = ax.imshow(values[:, state].reshape(graph.shape), "Blues", vmin=0, vmax=1)
         _colour_bar(ax, image, f"P(state = {canvas.short(labels[state])})")
     else:
-        colours = _state_colours(len(labels))
+        colours, is_few = _state_colours(len(labels)), len(labels) <= _MOST_CLASSES
         sureness = np.clip((values.max(1) * len(labels) - 1) / (len(labels) - 1), 0, 1)
+        sureness = sureness if is_few else np.sign(values.max(1))  # paling would blur a scale
         pixels = 1 - sureness[:, None] * (1 - colours.to_rgba(values.argmax(1))[:, :3])
         ax.imshow(pixels.reshape(*graph.shape, 3))
-        bar = _colour_bar(ax, colours, "most probable state (pale: unsure)")
+        bar = _colour_bar(ax, colours, "most probable state" + " (pale: unsure)" * is_few)
         if len(labels) <= _MOST_STATE_NAMES:
             _name_ticks(bar.ax.yaxis, labels)
     ax.set_aspect(aspect)
@@ -157,7 +159,7 @@ def _state_colours(count: int) -> Any:
     """Unlike colours for a few classes, and a scale for many labels, which tend to be ordered."""
     maps, colors = require("matplotlib").colormaps, require("matplotlib.colors")
     few = colors.ListedColormap(maps["tab10"].colors[:count])
-    scale = few if count <= 10 else maps["viridis"].resampled(count)
+    scale = few if count <= _MOST_CLASSES else maps["viridis"].resampled(count)
     return require("matplotlib.cm").ScalarMappable(colors.Normalize(-0.5, count - 0.5), scale)
 
 

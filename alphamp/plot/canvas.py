@@ -65,11 +65,13 @@ def legend(ax: Axes, own: Sequence[Any] = (), **options: Any) -> None:
         artist.set_gid("alphamp")
     listed = ax.get_legend_handles_labels()[0]
     handles = [a for a in ax.get_children() if a.get_gid() == "alphamp" or a in listed]
-    by_label = {str(artist.get_label()): artist for artist in handles}
-    if not by_label:
+    # What looks alike is listed once, such as the bounds behind two curves.
+    looks = {(a.get_label(), str(getattr(a, "get_color", str)())): a for a in handles}
+    if not looks:
         return
-    box = ax.legend(by_label.values(), by_label, frameon=False, fontsize="small", **options)
-    for text, artist in zip(box.get_texts(), by_label.values(), strict=True):
+    labels = [str(label) for label, _ in looks]
+    box = ax.legend(looks.values(), labels, frameon=False, fontsize="small", **options)
+    for text, artist in zip(box.get_texts(), looks.values(), strict=True):
         if artist.get_gid() == "alphamp":
             text.set(text=short(artist.get_label(), 48), **PLAIN)
 
@@ -102,5 +104,6 @@ def note_failure(ax: Axes, status: Any) -> None:
 
 
 def whole_ticks(*sides: Any) -> None:
+    ticker = require("matplotlib.ticker")
     for side in sides:
-        side.set_major_locator(require("matplotlib.ticker").MaxNLocator("auto", integer=True))
+        side.set_major_locator(ticker.MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))

@@ -1,6 +1,6 @@
 """The picture of a factor graph."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,17 @@ from jax.typing import ArrayLike
 from alphamp.extras import require
 from alphamp.factors.pairs import Bipartite
 from alphamp.graph.factor_graph import FactorGraph
+from alphamp.graph.grouping import group_name
 from alphamp.graph.lattice import find_lattice
 from alphamp.numerics.sentinels import is_dead
 from alphamp.plot import canvas, placement
 from alphamp.plot.canvas import GREY, INK, PLAIN, Axes
 
 MOST_NODES_AND_LINKS = 500_000
-_MOST_COLOURED_GROUPS, _MOST_LABELS, _SMALLEST_FONT = 8, 150, 4.5
+_MOST_COLOURED_GROUPS, _MOST_LABELS, _SMALLEST_FONT = 8, 150, 4
+_MOST_VECTORS = 10_000  # more shapes than this make a heavy PDF or SVG
+# As shares of the distance between neighbours: half of each shape, and the height of a letter.
+_CIRCLE, _SQUARE, _FONT = 0.38, 0.13, 0.33
 _OBSERVED = "#bdbdbd"
 
 
@@ -40,25 +44,36 @@ def factor_graph(
             f"{MOST_NODES_AND_LINKS:,}; draw a smaller graph of the same kind"
         )
     links, group_of = _links(graph)
-    places = _places(graph, positions, links, len(group_of))
-    names = [canvas.short(name, 16) for name in graph.names or range(min(count, _MOST_LABELS))]
-    extent = np.ptp(places, axis=0) + np.array([3.0 if graph.names else 1.6, 1.6])
-    inches = extent * min(0.55, (10 if count <= _MOST_LABELS else 8) / extent.max())
-    ax = canvas.axes(ax, (max(inches[0], 3), max(inches[1], 1.2) + 0.4))
-    centre = (places.min(0) + places.max(0)) / 2
-    limits = np.stack([centre - extent / 2, centre + extent / 2], axis=1)
-    ax.set(xlim=limits[0], ylim=limits[1], aspect="equal")
+    names = [canvas.short(name, 16) or " " for name in _names(graph)]
+    halves = _half_sizes(names, count, len(group_of))
+    places = _places(graph, positions, links, halves)
+    low, high = (places - halves).min(0) - 0.3, (places + halves).max(0) + 0.3
+    extent = high - low
+    inches = extent * min(0.55, (10 if _is_boxed(names) else 8) / extent.max())
+    ax = canvas.axes(ax, (max(inches[0], 3), max(inches[1], 0.8) + 0.4))
+    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set_axis_off()
     # The points from a node to the next, which set every size.
-    unit = min((canvas.size_in_points(ax) / extent).min(), 45)
-    crowding = min(1, np.sqrt(extent.prod() / (2 * len(places))))
-
-    lines = require("matplotlib.collections").LineCollection(places[links], colors=GREY, zorder=1)
-    lines.set(linewidth=np.clip(unit / 30, 0.2, 1.1), alpha=max(crowding**1.5, 0.02))
-    ax.add_collection(lines, autolim=False).set_rasterized(len(links) > 20_000)
-    _draw_factors(ax, graph, places[count:], group_of, 0.26 * unit * crowding)
+    unit = min((canvas.size_in_points(ax) / extent).min(), 40)
+    _draw_links(ax, places[links], unit, extent.prod())
+    _draw_factors(ax, graph, places[count:], group_of, 2 * _SQUARE * unit)
     _draw_variables(ax, graph, places[:count], names, unit)
     return ax
+
+
+def _names(graph: FactorGraph) -> Iterable[Any]:
+    return (graph.names or range(graph.states.size)) if graph.states.size <= _MOST_LABELS else ()
+
+
+def _is_boxed(names: list[str]) -> bool:
+    return any(len(name) > 3 for name in names)
+
+
+def _half_sizes(names: list[str], variables: int, factors: int) -> np.ndarray:
+    halves = np.repeat([[_CIRCLE] * 2, [_SQUARE] * 2], [variables, factors], axis=0)
+    if _is_boxed(names):
+        halves[:variables] = [(_FONT * (0.34 * len(name) + 0.35), 0.85 * _FONT) for name in names]
+    return halves
 
 
 def _links(graph: FactorGraph) -> tuple[np.ndarray, np.ndarray]:
@@ -71,11 +86,13 @@ def _links(graph: FactorGraph) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(links), np.repeat(np.arange(len(groups)), [g.size for g in groups])
 
 
-def _places(graph: FactorGraph, positions: Any, links: np.ndarray, factors: int) -> np.ndarray:
+def _places(graph: FactorGraph, positions: Any, links: np.ndarray, halves: np.ndarray) -> np.ndarray:
     """Of the variables and then the factors."""
     variables = _usual_places(graph) if positions is None else _given_places(graph, positions)
     if variables is None:
-        return placement.by_distance(links, graph.states.size + factors)
+        return placement.apart(placement.by_distance(links, len(halves)), halves)
+    variables = variables * max(1, halves[:, 0].max() / 0.7)  # room for the names
+    factors = len(halves) - len(variables)
     return np.concatenate([variables, placement.among(variables, links, factors)])
 
 
@@ -110,13 +127,22 @@ def _given_places(graph: FactorGraph, positions: Any) -> np.ndarray:
     return places * 2 / np.median(gaps)
 
 
+def _draw_links(ax: Axes, ends: np.ndarray, unit: float, area: float) -> None:
+    """Fainter where they are so many that they would cover the page."""
+    width = np.clip(unit / 30, 0.3, 1.1)
+    cover = np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1).sum() * width / unit / area
+    style = {"linewidths": width, "alpha": np.clip(0.4 / (cover + 1e-9), 0.01, 1), "zorder": 1}
+    lines = require("matplotlib.collections").LineCollection(ends, colors=GREY, **style)
+    ax.add_collection(lines, autolim=False).set_rasterized(len(ends) > _MOST_VECTORS)
+
+
 def _draw_factors(
     ax: Axes, graph: FactorGraph, places: np.ndarray, group_of: np.ndarray, side: float
 ) -> None:
     style: Any = {"marker": "s", "markersize": side, "markeredgewidth": 0, "linestyle": ""}
-    style["rasterized"] = len(places) > 10_000
+    style["rasterized"] = len(places) > _MOST_VECTORS
     # The builders' groups, such as "2x3", only sort tables by shape.
-    is_by_shape = all(name.replace("x", "").isdigit() for name in graph.group_names)
+    is_by_shape = all(group.name == group_name(group.widths) for group in graph.structure.groups)
     if is_by_shape or not 1 < len(graph.groups) <= _MOST_COLOURED_GROUPS:
         ax.plot(*places.T, color=INK, **style)
         return
@@ -134,18 +160,15 @@ def _draw_variables(
     states, unary = graph.structure.states, np.asarray(graph.full_unary).reshape(len(places), -1)
     is_allowed = (np.arange(graph.width) < states[:, None]) & ~is_dead(unary)
     fills = np.where((is_allowed.sum(1) == 1) & (states > 1), _OBSERVED, "#ffffff")
-    edge = np.clip(unit / 30, 0.15, 1.1)
-    letters = np.percentile(list(map(len, names)), 90) + 1
-    room = unit * (0.85 if letters <= 4 else 1.9)
-    font = min(10, 0.42 * unit, room / (letters * canvas.LETTER_WIDTH))
-    is_labelled = len(places) <= _MOST_LABELS and font >= _SMALLEST_FONT
-    is_boxed = is_labelled and max(map(len, names)) > 3
-    if not is_boxed:
-        style: Any = {"markersize": 0.72 * unit, "markeredgewidth": edge, "markeredgecolor": INK}
-        style["rasterized"] = len(places) > 10_000
-        for fill in np.unique(fills):
-            ax.plot(*places[fills == fill].T, "o", color=fill, **style)
-    for (x, y), name, fill in zip(places, names, fills, strict=True) if is_labelled else ():
-        box = {"boxstyle": "round,pad=0.35,rounding_size=0.8", "fc": fill, "ec": INK, "lw": edge}
+    edge, font = np.clip(unit / 30, 0.15, 1.1), _FONT * unit
+    if not _is_boxed(names):
+        font *= min(1.2, 2.9 / max(map(len, names), default=1))
+    names = names if font >= _SMALLEST_FONT else []
+    is_boxed = _is_boxed(names)
+    for fill in () if is_boxed else np.unique(fills):
+        style: Any = {"ms": 2 * _CIRCLE * unit, "mew": edge, "mec": INK, "color": fill}
+        ax.plot(*places[fills == fill].T, "o", rasterized=len(places) > _MOST_VECTORS, **style)
+    for (x, y), name, fill in zip(places, names, fills, strict=False):
+        box = {"boxstyle": "round,pad=0.35,rounding_size=0.7", "fc": fill, "ec": INK, "lw": edge}
         style = {"ha": "center", "va": "center_baseline", "bbox": box if is_boxed else None}
-        ax.text(x, y, name, fontsize=font, color=INK, **style, **PLAIN)
+        ax.text(x, y, name, fontsize=min(font, 11), color=INK, **style, **PLAIN)

@@ -38,6 +38,9 @@ def _connected(adjacency: Any) -> np.ndarray:
     count = adjacency.shape[0]
     if count <= 2:
         return np.array([[0.0, 0.0], [0.0, 1.0]])[:count]
+    degrees = np.diff(adjacency.indptr)
+    if degrees.max() == 2 and degrees.min() == 1:
+        return _winding(shortest_path(adjacency, unweighted=True, indices=degrees.argmin()))
     distances, nearest = [], np.full(count, np.inf)
     for _ in range(min(count, _PIVOTS)):  # each as far as possible from the others
         distances.append(shortest_path(adjacency, unweighted=True, indices=nearest.argmax()))
@@ -48,14 +51,23 @@ def _connected(adjacency: Any) -> np.ndarray:
     vectors, values, _ = np.linalg.svd(squares, full_matrices=False)
     places = vectors[:, :2] * np.sqrt(values[:2])
     places *= np.max(distances) / np.ptp(places[:, 0])
-    is_path = np.max(distances) == count - 1
-    if not is_path:  # nodes with equal distances to the pivots must come apart
-        places += np.random.default_rng(0).normal(0, 0.15, places.shape)
-        places = _relaxed(places, adjacency, np.array(distances))
+    # Nodes with equal distances to the pivots must come apart.
+    places += np.random.default_rng(0).normal(0, 0.15, places.shape)
+    places = _relaxed(places, adjacency, np.array(distances))
     places -= places.mean(0)
     places = places @ np.linalg.svd(places, full_matrices=False)[2].T  # the long side across
     places *= np.where(places[0] * [1, -1] > 0, -1, 1)  # the first node at the top left
+    # In a dense graph every path is short, so there would be no room for the nodes.
+    places *= max(1, math.sqrt(1.5 * count / np.prod(np.ptp(places, axis=0) + 1)))
     return places - places.min(0)
+
+
+def _winding(steps: np.ndarray) -> np.ndarray:
+    """Along a path that turns back at the end of each row."""
+    length = 2 * max(10, round(0.9 * math.sqrt(len(steps))))
+    row, along = np.divmod(steps, length + 2)
+    x, y = np.minimum(along, length), 2 * row + (along > length)
+    return np.stack([np.where(row % 2, length - x, x), y.max() - y], axis=1)
 
 
 def _relaxed(places: np.ndarray, adjacency: Any, to_pivots: np.ndarray) -> np.ndarray:
@@ -104,6 +116,23 @@ def _shelved(pieces: list[np.ndarray], gap: float = 1.5) -> list[np.ndarray]:
     return placed
 
 
+def apart(places: np.ndarray, halves: np.ndarray) -> np.ndarray:
+    """Moved until boxes of these half-widths and half-heights no longer overlap."""
+    if len(places) > _MOST_RELAXED:
+        return places
+    needed = halves[:, None] + halves + 0.12
+    for turn in range(_ROUNDS):
+        away = places[:, None] - places
+        overlaps = needed - abs(away)
+        touches = (overlaps > 0.05).all(-1) & ~np.eye(len(places), dtype=bool)
+        if not touches.any():
+            break
+        is_shorter = overlaps == overlaps.min(-1, keepdims=True)
+        pushes = np.where(touches[..., None] & is_shorter, np.sign(away) * overlaps, 0)
+        places = (places + 0.4 * pushes.sum(1)) * (1.02 if turn % 10 == 9 else 1)
+    return places
+
+
 def on_grid(rows: int, columns: int) -> np.ndarray:
     row, column = np.divmod(np.arange(rows * columns), columns)
     return 2.0 * np.stack([column, -row], axis=1)
@@ -129,5 +158,6 @@ def among(variables: np.ndarray, links: np.ndarray, factors: int) -> np.ndarray:
     rank = np.empty(len(spots), int)
     rank[order] = np.arange(len(spots)) - np.searchsorted(spots[order], spots[order])
     rank = rank[len(variables) :]
-    shifts = np.where(arities < 2, 0.95, 0.4) * (rank > 0) * np.exp(1j * (2.4 * rank - 1.6))
+    angles = np.pi * (rank - 0.25) + (rank - 1) // 2 * 1.3 - np.pi / 2  # the diagonals first
+    shifts = np.where(arities < 2, 0.95, 0.4) * (rank > 0) * np.exp(1j * angles)
     return centres + np.stack([shifts.real, shifts.imag], axis=1)
