@@ -23,7 +23,7 @@ from alphamp.solvers.unroll import Unroll
 CAUSES = Causes(
     "the bottleneck", "p_xy, beta or init has a negative or NaN entry, or p_xy is zero or infinite"
 )
-_RESTART_WORK, _MOST_RESTARTS = 4e6, 8
+_RESTART_WORK, _MOST_RESTARTS = 4e6, 16
 
 
 def bottleneck(
@@ -44,7 +44,7 @@ def bottleneck(
         beta: the price of relevance in complexity, from 0 to `inf`.
         clusters: the most values of T. The default is the number of rows.
         key: seeds the starts. The default is a fixed key.
-        restarts: extra rounds of starts. The default is 8 for a small table, and fewer for a large.
+        restarts: extra rounds of starts. The default is 16 for a small table, and fewer for a large.
         init: an earlier result or an (X, clusters) encoder, to follow in place of the search.
         solver: `Converge`, or `Unroll`, which takes its steps from one start.
         throw: whether a failed solve raises. If not, `status` reports it.
@@ -98,7 +98,7 @@ def _sizes(table: Any, points: int, clusters: Any, restarts: Any) -> tuple[int, 
     if restarts is not None:
         return clusters, inputs.count(restarts, "restarts", 0)
     affordable = _RESTART_WORK / (points * clusters * table.shape[0] * table.shape[1])
-    return clusters, int(np.clip(affordable, points < 4, _MOST_RESTARTS))
+    return clusters, int(np.clip(affordable, points < 4, max(2, _MOST_RESTARTS // points)))
 
 
 def _ordered(problem: Compression, x: jax.Array) -> jax.Array:

@@ -9,7 +9,7 @@ from jax import lax
 from alphamp.info import inputs
 from alphamp.info.arithmetic import product, safe_log
 from alphamp.info.failures import Result
-from alphamp.numerics.elementary import divide
+from alphamp.numerics.elementary import divide, reciprocal
 from alphamp.solvers.iteration import Limits
 from alphamp.solvers.momentum import Rest, Step, select
 from alphamp.solvers.simplex import LEAST_LOG_WEIGHT, SimplexProblem, minimise
@@ -125,8 +125,8 @@ def describe(
 ) -> RateDistortion:
     problem, weights = source.at(beta), jnp.exp(x)
     growth, totals = problem.growth(weights)
-    encoder = problem.kernel * weights * divide(jnp.ones_like(totals), totals)[:, None]
-    excess = (source.p * (encoder * source.excess).sum(1)).sum()
+    encoder = problem.kernel * weights * reciprocal(totals)[:, None]
+    excess = (divide(source.p, totals) * product(problem.kernel * source.excess, weights)).sum()
     _, objective, gap = problem.advance(x)
     output = weights * growth
     rate = objective - _finite(beta) * excess - (output * safe_log(growth)).sum()

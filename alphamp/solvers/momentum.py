@@ -81,6 +81,7 @@ class _Motion(NamedTuple):
     run: jax.Array  # the steps since momentum last restarted
     least_residual: jax.Array
     quiet_steps: jax.Array
+    settled_steps: jax.Array
 
 
 def limits_of(solver: Converge, dtype: Any) -> Limits:
@@ -94,7 +95,17 @@ def select(flag: Any, chosen: Any, other: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b), chosen, other)
 
 
-def descend(problem: Descent, start: jax.Array, limits: Limits, accelerate: bool = True) -> Rest:
+def spare_steps(entries: int) -> int:
+    """Steps that a small problem can afford after it converges.
+
+    Near a bifurcation the error is many times the residual, and they close that gap.
+    """
+    return min(200_000 // entries, 100)
+
+
+def descend(
+    problem: Descent, start: jax.Array, limits: Limits, accelerate: bool = True, spare: Any = 0
+) -> Rest:
     """Iterate until the residual is within the tolerance, or is rounding that no longer shrinks."""
     noise, eps = limits.tol + problem.rounding(), jnp.finfo(start.dtype).eps
 
@@ -115,17 +126,18 @@ def descend(problem: Descent, start: jax.Array, limits: Limits, accelerate: bool
         image = jnp.where(is_kept, updated, old.image)
         push = jnp.where(run > 0, (run / (run + 3)).astype(start.dtype) * motion, 0)
         least = jnp.fmin(old.least_residual, residual)
-        return _Motion(rest, image, problem.admitted(image + push), run, least, quiet)
+        trial = problem.admitted(image + push)
+        return _Motion(rest, image, trial, run, least, quiet, old.settled_steps + settled)
 
     def is_running(motion: _Motion) -> jax.Array:
         rest = motion.rest
-        return ~rest.converged & (rest.steps < limits.steps) & ~jnp.isnan(rest.residual)
+        is_done = rest.converged & ((motion.settled_steps > spare) | (rest.residual <= eps))
+        return ~is_done & (rest.steps < limits.steps) & ~jnp.isnan(rest.residual)
 
     # The first pass only tests the start.
     rest, zero = Rest.before(start)._replace(steps=jnp.int32(-1)), jnp.int32(0)
-    return lax.while_loop(is_running, step, _Motion(rest, start, start, zero, rest.residual, zero))[
-        0
-    ]
+    first = _Motion(rest, start, start, zero, rest.residual, zero, zero)
+    return lax.while_loop(is_running, step, first).rest
 
 
 def with_implicit_gradient(

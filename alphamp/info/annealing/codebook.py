@@ -105,8 +105,8 @@ class Quantising(Descent):
     def active(self, x: jax.Array) -> jax.Array:
         return x[:, -1:] ** 2 > default_tolerance(x.dtype)
 
-    def settled(self, book: Codebook, limits: Limits) -> tuple[Codebook, Rest]:
-        rest = descend(self, self.packed(book), limits)
+    def settled(self, book: Codebook, limits: Limits, spare: int = 0) -> tuple[Codebook, Rest]:
+        rest = descend(self, self.packed(book), limits, spare=spare)
         return self.unpacked(rest.x), rest
 
 

@@ -15,7 +15,7 @@ from alphamp.info.annealing.splitting import jittered, principal_axes, split
 from alphamp.info.arithmetic import TINY, product, ratio
 from alphamp.info.duplicates import merger, pairwise
 from alphamp.solvers.iteration import Limits
-from alphamp.solvers.momentum import Rest, select
+from alphamp.solvers.momentum import Rest, select, spare_steps
 
 _PATIENCE = 16  # trials in a row that may fail
 
@@ -68,7 +68,6 @@ def relocate(
         book = book._replace(masses=book.masses / book.masses.sum())
         book, rest = problem.settled(book, brief(limits))
         helps = rest.objective + 1e-5 * abs(rest.objective) < old.objective
-        # A cluster that resisted one trial may well resist the next, so others get their turn.
         tried = old.prospects.at[dropped, parent].set(-jnp.inf)
         prospects, steps = lax.cond(
             helps,
@@ -94,9 +93,10 @@ def finish(problem: Quantising, book: Codebook, limits: Limits) -> Rest:
     if problem.temperature is None:
         return problem.settled(book, limits)[1]
     reach = jnp.minimum(100 * limits.tol, 1e-2) * problem.temperature
+    spare = spare_steps(len(book.masses) * problem.cloud.points.size)
 
     def step(carry: tuple) -> tuple:
-        book, rest = problem.settled(carry[0], limits)
+        book, rest = problem.settled(carry[0], limits, spare)
         matrix, moves = merger(book.centres, book.is_live, reach)
         masses = product(matrix, jnp.where(book.is_live, book.masses, 0))
         centres = ratio(product(matrix, book.masses[:, None] * book.centres), masses[:, None])
