@@ -45,7 +45,9 @@ def compared(tasks: dict[str, Callable], rivals: dict[str, Callable]) -> Iterato
 def bottleneck_rows(table: np.ndarray) -> Iterator[str]:
     def ours(table: np.ndarray, clusters: int | None, **options) -> Callable:
         curve = info.bottleneck_curve
-        return lambda: np.asarray(curve(table, BOTTLENECK_BETAS, clusters=clusters, **options).objective)
+        return lambda: np.asarray(
+            curve(table, BOTTLENECK_BETAS, clusters=clusters, **options).objective
+        )
 
     def plain(dtype) -> Callable:
         return lambda: peers.plain_bottleneck(table, BOTTLENECK_BETAS, 64, dtype)
@@ -114,7 +116,7 @@ def clustering_rows() -> Iterator[str]:
 
 def colour_line(data: Path) -> str:
     source = np.load(data / "bottleneck" / "color_naming.npz")
-    table, betas = source["pM"][:, None] * source["pU_M"], 1 + np.geomspace(0.005, 20, 32)
+    table, betas = source["pM"][:, None] * source["pU_M"], 1 + np.geomspace(0.01, 20, 32)
     curve = info.bottleneck_curve(table, betas, clusters=64)
     complexity, relevance = np.asarray(curve.complexity), np.asarray(curve.relevance)
     slopes = np.diff(relevance) / np.diff(complexity)

@@ -11,11 +11,11 @@ from jax.typing import ArrayLike
 
 from alphamp.info import inputs
 from alphamp.info.arithmetic import ratio
+from alphamp.info.compiling import sized_jit
 from alphamp.info.compression import Bottleneck, Compression, describe, is_live, rooted
 from alphamp.info.exploring import explore, seeded
 from alphamp.info.failures import Causes, reported, sealed, status_of
 from alphamp.info.tables import Joint, joint_table
-from alphamp.info.compiling import sized_jit
 from alphamp.numerics.sequential import undifferentiated
 from alphamp.solvers.momentum import limits_of, with_implicit_gradient
 from alphamp.solvers.unroll import Unroll

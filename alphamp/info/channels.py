@@ -8,8 +8,8 @@ from jax.typing import ArrayLike
 
 from alphamp.info import inputs
 from alphamp.info.arithmetic import TINY, product, ratio, safe_log
-from alphamp.info.failures import Causes, Result, reported, sealed, status_of
 from alphamp.info.compiling import sized_jit
+from alphamp.info.failures import Causes, Result, reported, sealed, status_of
 from alphamp.numerics.primitives import stationary
 from alphamp.numerics.sequential import undifferentiated
 from alphamp.solvers.momentum import Step, limits_of

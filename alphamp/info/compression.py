@@ -50,7 +50,7 @@ class Bottleneck(Result):
 
 
 def rooted(table: jax.Array) -> jax.Array:
-    return jnp.sqrt(table + TINY)
+    return jnp.sqrt(elementary.larger(table, TINY))
 
 
 def is_live(x: jax.Array) -> jax.Array:

@@ -1,11 +1,13 @@
 """Clusters that coincide. Mass can move freely among them, so a gradient needs them merged."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 
-def pairwise(measure: jax.custom_jvp, rows: jax.Array) -> jax.Array:
+def pairwise(measure: Callable, rows: jax.Array) -> jax.Array:
     """`measure(row, rows)` for each row, in batches that bound the memory."""
     batch = max(1, 2**20 // rows.size)
     if batch >= len(rows):

@@ -71,7 +71,11 @@ def _unfinished(search: _Search, betas: jax.Array, may_borrow: bool) -> tuple[ja
     is_beaten = (objectives.min(1) < own - margin) & may_borrow
     is_final = search.is_final.all()
     place = jnp.where(is_final, is_beaten.argmax(), search.is_final.argmin())
-    return place, jnp.where(is_final, objectives[place].argmin(), place), ~is_final | is_beaten.any()
+    return (
+        place,
+        jnp.where(is_final, objectives[place].argmin(), place),
+        ~is_final | is_beaten.any(),
+    )
 
 
 def explore(
@@ -101,7 +105,9 @@ def explore(
         is_thinned = (how == _THINNED) & (jnp.arange(clusters) == search.turn // 2 % clusters)
         start = jnp.where((how == _FRESH) | is_thinned[:, None], 0, start)
         wants_seeds = (how >= _FRESH) & ~is_live(start).all()
-        return lax.cond(wants_seeds, lambda: seeded(problem, start, bits, search.turn), lambda: start)
+        return lax.cond(
+            wants_seeds, lambda: seeded(problem, start, bits, search.turn), lambda: start
+        )
 
     def visit(search: _Search) -> _Search:
         is_exploring = search.turn < planned

@@ -10,9 +10,9 @@ from jax.typing import ArrayLike
 
 from alphamp.info import inputs
 from alphamp.info.coding import RateDistortion, Source, best_weights, describe
+from alphamp.info.compiling import sized_jit
 from alphamp.info.failures import Causes, InvalidInputError, reported, sealed, status_of
 from alphamp.info.targets import at_target
-from alphamp.info.compiling import sized_jit
 from alphamp.numerics.primitives import is_traced
 from alphamp.numerics.sequential import undifferentiated
 from alphamp.solvers.momentum import limits_of

@@ -90,9 +90,9 @@ class Joint(NamedTuple):
     @staticmethod
     def of(table: Any) -> "Joint":
         is_sparse = isinstance(table, Sparse)
+        if not is_sparse:  # a row or a column of zeros has no derivative
+            table = jnp.where(table.any(0) & table.any(1, keepdims=True), table, 0)
         p, is_valid = inputs.distribution(table.values if is_sparse else table.T)
-        # The derivative at an entry of zero is infinite, and is left out.
-        p = jnp.where(p > 0, p, 0)
         if not is_sparse:
             p_x, p_y = p.sum(0), p.sum(1)
             conditional = ratio(p, p_x)

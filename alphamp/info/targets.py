@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Literal
 
 import jax
@@ -79,7 +80,7 @@ def at_target(source: Source, target: jax.Array, solver: Converge, kind: Kind) -
         beta = found_beta * stretch
         return _rising(source, beta, weights_at(beta), kind) - level
 
-    def divided(slope_of: jax.custom_jvp, change: jax.Array) -> jax.Array:
+    def divided(slope_of: Callable, change: jax.Array) -> jax.Array:
         slope = slope_of(jnp.ones_like(change))
         moves = is_inside & (slope > 0)
         return change * jnp.where(moves, 1 / jnp.where(moves, slope, 1), 0)

@@ -58,7 +58,8 @@ def cool(
         is_unstable = below > 1e-4 * now
         met = now + (old.before - now) * below / jnp.where(is_unstable, above + below, 1)
         met = jnp.where(old.used == 1, critical, jnp.where(above > 0, met, critical))
-        met = jnp.where(is_unstable, jnp.minimum(met, old.before), 0)
+        latest = jnp.where(old.used == 1, jnp.inf, old.history.temperatures[old.used - 1])
+        met = jnp.where(is_unstable, jnp.minimum(met, latest), 0)
         ranking = jnp.argsort(-met)[jnp.maximum(own - old.used, 0)]
         used = jnp.minimum(old.used + is_unstable.sum(), most)
         is_new = (old.used <= own) & (own < used)
