@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,16 +17,39 @@ from alphamp.graph.stacked import Stack
 from alphamp.numerics.primitives import is_traced
 
 
+def is_gaussian(model: Any) -> bool:
+    """Without importing the Gaussian code: whoever has such a model has done so."""
+    module = sys.modules.get("alphamp.gaussian.problem")
+    return module is not None and isinstance(model, module.GaussianModel)
+
+
+def _refuse_gaussian(verb: str, model: Any) -> None:
+    if is_gaussian(model):
+        raise TypeError(
+            f"{verb} is for discrete variables. A {type(model).__name__} goes to infer or sweep, "
+            "where alpha = 1 is EP and alpha = 0 is variational"
+        )
+
+
 def check_model_and_solver(verb: str, model: Any, solver: Any) -> None:
+    _refuse_gaussian(verb, model)
     if not isinstance(model, DiscreteModel):
-        raise TypeError(f"{verb} needs a FactorGraph or a Stack, not {type(model).__name__}")
+        others = ", or a LatentGaussian or a GaussianGraph" if verb in ("infer", "sweep") else ""
+        raise TypeError(
+            f"{verb} needs a FactorGraph or a Stack{others}, not {type(model).__name__}"
+        )
     _check_unbatched(verb, model)
+    check_solver(solver)
+
+
+def check_solver(solver: Any) -> None:
     if not isinstance(solver, Solver):
         raise TypeError(f"solver must be Converge(..) or Unroll(..), not {solver!r}")
 
 
 def check_graph(verb: str, graph: Any, max_bytes: Any) -> None:
     """For the verbs that plan on the host for one structure."""
+    _refuse_gaussian(verb, graph)
     if isinstance(graph, Stack):
         raise TypeError(
             f"{verb} needs one FactorGraph, not a stack: call it on each graph, or use jax.vmap "
@@ -43,7 +67,7 @@ def _check_unbatched(verb: str, model: DiscreteModel) -> None:
         raise ValueError(f"this graph's parameters have a batch axis; use jax.vmap({verb})")
 
 
-def _is_literal_one(value: Any) -> bool:
+def is_literal_one(value: Any) -> bool:
     return isinstance(value, int | float) and value == 1
 
 
@@ -62,7 +86,12 @@ def _checked_alpha(value: Any, name: str) -> Any:
 def parse_alpha(alpha: Any, model: DiscreteModel) -> Alphas:
     """`alpha` in the engine's terms."""
     shapes = {name: group.scopes.shape[:-1] for name, group in model.factors.items()}
-    if _is_literal_one(alpha):
+    return parse_group_alphas(alpha, shapes)
+
+
+def parse_group_alphas(alpha: Any, shapes: Mapping[str, tuple[int, ...]]) -> Alphas:
+    """None for a literal 1, a scalar, or a tuple with an entry for each group."""
+    if is_literal_one(alpha):
         return None
     if not isinstance(alpha, Mapping):
         alpha = _checked_alpha(alpha, "alpha")
@@ -90,7 +119,7 @@ def parse_alpha(alpha: Any, model: DiscreteModel) -> Alphas:
 
 
 def parse_temperature(temperature: Any) -> Any:
-    if _is_literal_one(temperature):
+    if is_literal_one(temperature):
         return None
     temperature = _number(temperature, "temperature")
     if np.ndim(temperature) or not (is_traced(temperature) or np.greater(temperature, 0)):

@@ -1,13 +1,18 @@
 """`infer`, the one verb behind every message-passing algorithm."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from alphamp.api.arguments import check_model_and_solver, parse_alpha, parse_temperature
+from alphamp.api.arguments import (
+    check_model_and_solver,
+    is_gaussian,
+    parse_alpha,
+    parse_temperature,
+)
 from alphamp.api.failures import raise_on_failure
 from alphamp.api.families import is_factorised, warm_start
 from alphamp.discrete import engine
@@ -19,25 +24,63 @@ from alphamp.graph.model import DiscreteModel, with_fields
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.unroll import Unroll
 
+if TYPE_CHECKING:
+    from alphamp.gaussian import GaussianBeliefs, GaussianGraph, LatentGaussian, LatentPosterior
+
 DEFAULT_SOLVER = Converge()
+Alpha = ArrayLike | Mapping[str, ArrayLike]
 
 
+@overload
 def infer(
     model: DiscreteModel,
-    alpha: ArrayLike | Mapping[str, ArrayLike] = 1.0,
+    alpha: Alpha = ...,
+    *,
+    family: Family | None = ...,
+    temperature: ArrayLike = ...,
+    solver: Converge | Unroll = ...,
+    init: Beliefs | None = ...,
+    throw: bool = ...,
+) -> Beliefs: ...
+@overload
+def infer(
+    model: "LatentGaussian",
+    alpha: Alpha = ...,
+    *,
+    family: None = ...,
+    temperature: ArrayLike = ...,
+    solver: Converge | Unroll = ...,
+    init: "LatentPosterior | None" = ...,
+    throw: bool = ...,
+) -> "LatentPosterior": ...
+@overload
+def infer(
+    model: "GaussianGraph",
+    alpha: Alpha = ...,
+    *,
+    family: None = ...,
+    temperature: ArrayLike = ...,
+    solver: Converge | Unroll = ...,
+    init: "GaussianBeliefs | None" = ...,
+    throw: bool = ...,
+) -> "GaussianBeliefs": ...
+def infer(
+    model: Any,
+    alpha: Alpha = 1.0,
     *,
     family: Family | None = None,
     temperature: ArrayLike = 1.0,
     solver: Converge | Unroll = DEFAULT_SOLVER,
-    init: Beliefs | None = None,
+    init: Any = None,
     throw: bool = True,
-) -> Beliefs:
+) -> Any:
     """Approximate the marginals and log Z by minimising local alpha-divergences.
 
     Args:
-        model: a `FactorGraph`, or a `Stack` of them, whose results gain a leading axis.
-        alpha: 0 is mean field, 1 is belief propagation, 1 / rho is tree-reweighted BP. A scalar,
-            or a dict that gives every group a scalar or one value a factor.
+        model: a `FactorGraph`, or a `Stack` of them, whose results gain a leading axis. Or a
+            `LatentGaussian` or `GaussianGraph`, which takes no `family` or `temperature`.
+        alpha: 0 is mean field, 1 is belief or expectation propagation, 1 / rho is tree-reweighted
+            BP. A scalar, or a dict that gives every group a scalar or one value a factor.
         family: `Clusters`, `Mixture` or `JoinGraph`. None is the fully factorised one.
         temperature: divides every log-potential, the unaries too.
         solver: `Converge` or `Unroll`.
@@ -48,6 +91,11 @@ def infer(
         InferenceError: on no convergence or impossible evidence. Traced code raises Equinox's
             run-time error instead, with the same message.
     """
+    if is_gaussian(model):
+        from alphamp.api import continuous
+
+        continuous.check_arguments("infer", model, family, temperature, solver)
+        return continuous.infer(model, alpha, solver, init, throw)
     check_model_and_solver("infer", model, solver)
     if init is not None:
         check_init(init, model)

@@ -1,8 +1,7 @@
 """Many alphas on one model, in chunks that fit memory."""
 
-import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -10,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from alphamp.api.arguments import check_model_and_solver, parse_temperature
+from alphamp.api.arguments import check_model_and_solver, is_gaussian, parse_temperature
 from alphamp.api.failures import raise_on_failure
 from alphamp.api.inference import DEFAULT_SOLVER, solve
 from alphamp.api.progress import progress_bar
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.engine import Solver, message_shapes
-from alphamp.discrete.outcome import Outcome
 from alphamp.factors.arrays import as_parameter
 from alphamp.graph.model import DiscreteModel
 from alphamp.numerics.primitives import is_traced
@@ -26,7 +24,7 @@ _LARGEST_CPU_CHUNK = 64
 
 
 def sweep(
-    graph: DiscreteModel,
+    graph: Any,
     alphas: ArrayLike | Mapping[str, ArrayLike],
     *,
     temperature: ArrayLike = 1.0,
@@ -34,18 +32,55 @@ def sweep(
     throw: bool = True,
     max_bytes: int = 2**30,
     progress: bool | None = None,
-) -> Beliefs:
+) -> Any:
     """`infer` at each of S alphas. Every field of the result gains a leading axis S.
 
     Args:
-        graph: a `FactorGraph` or a `Stack`.
+        graph: any model that `infer` takes.
         alphas: (S,), or a dict that gives every group (S,) or (S, F).
         temperature, solver, throw: as for `infer`.
         max_bytes: the working memory to aim for. The results come on top.
         progress: whether to show a bar; by default, on a terminal or in a notebook.
     """
+    if is_gaussian(graph):
+        return _sweep_gaussian(graph, alphas, temperature, solver, throw, max_bytes, progress)
     check_model_and_solver("sweep", graph, solver)
     temperature = parse_temperature(temperature)
+    outcome, (alpha_values, temperatures) = _in_chunks(
+        lambda alpha: solve(graph, alpha, temperature, solver, None, throw),
+        *(alphas, (graph, temperature, solver), max_bytes // _member_bytes(graph), progress),
+    )
+    if throw:
+        outcome = raise_on_failure(outcome)
+    graphs = _repeated(graph, len(outcome.status))
+    return Beliefs(**outcome._asdict(), graph=graphs, alphas=alpha_values, temperature=temperatures)
+
+
+def _sweep_gaussian(
+    model: Any,
+    alphas: Any,
+    temperature: Any,
+    solver: Solver,
+    throw: bool,
+    max_bytes: int,
+    progress: bool | None,
+) -> Any:
+    from alphamp.api import continuous
+
+    continuous.check_arguments("sweep", model, None, temperature, solver)
+    member_bytes = model.working_floats() * model.mean.itemsize
+    outcome = _in_chunks(
+        lambda alpha: continuous.solve(model, alpha, solver, None, throw),
+        *(alphas, (model, solver), max_bytes // member_bytes, progress),
+    )
+    outcome = continuous.raise_on_failure(outcome) if throw else outcome
+    return _repeated(model, len(outcome.status)).result(outcome)
+
+
+def _in_chunks(
+    solve_one: Callable, alphas: Any, inputs: Any, most: int, progress: bool | None
+) -> Any:
+    """`solve_one` mapped over the alphas, `most` at a time. It reads `inputs`."""
     if isinstance(alphas, Mapping):
         values: Any = {name: as_parameter(alpha, "alphas") for name, alpha in alphas.items()}
     else:
@@ -54,51 +89,37 @@ def sweep(
     if len(lengths) != 1 or lengths & {(), (0,)}:
         raise ValueError(f"alphas needs one leading axis of positive length, not {sorted(lengths)}")
     ((count,),) = lengths
-    chunk = _chunk_size(graph, count, max_bytes)
+    if jax.default_backend() == "cpu":
+        most = min(most, _LARGEST_CPU_CHUNK)
+    chunk = math.ceil(count / math.ceil(count / max(1, most)))
+
+    def run(indices: Any) -> Any:
+        return jax.vmap(solve_one)(jax.tree.map(lambda leaf: leaf[indices], values))
 
     # The last chunk repeats its last alpha, so that it needs no compilation of its own.
     chunks = np.minimum(np.arange(math.ceil(count / chunk) * chunk), count - 1).reshape(-1, chunk)
-    run = functools.partial(_solve_chunk, graph, values, temperature, solver, throw=throw)
-    if is_traced((graph, values, temperature, solver)):
-        found = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], jax.lax.map(run, chunks))
-    else:
-        parts = []
-        with progress_bar(count, "alpha", progress) as bar:
-            for indices in chunks:
-                parts.append(jax.block_until_ready(run(indices)))
-                bar.update(min(chunk, count - bar.n))
-        found = jax.tree.map(lambda *xs: jnp.concatenate(xs)[:count], *parts)
-    outcome, (alpha_values, temperatures) = found
-    if throw:
-        outcome = raise_on_failure(outcome)
-
-    def repeated(leaf: Any) -> Any:
-        """A view where possible: a long sweep must not hold a copy of the tables for each alpha."""
-        return (jnp if is_traced(leaf) else np).broadcast_to(leaf, (count, *leaf.shape))
-
-    graphs = jax.tree.map(repeated, graph)
-    return Beliefs(**outcome._asdict(), graph=graphs, alphas=alpha_values, temperature=temperatures)
+    if is_traced((values, inputs)):
+        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], jax.lax.map(run, chunks))
+    parts = []
+    with progress_bar(count, "alpha", progress) as bar:
+        for indices in chunks:
+            parts.append(jax.block_until_ready(run(indices)))
+            bar.update(min(chunk, count - bar.n))
+    return jax.tree.map(lambda *xs: jnp.concatenate(xs)[:count], *parts)
 
 
-def _solve_chunk(
-    graph: DiscreteModel, alphas: Any, temperature: Any, solver: Solver, indices: Any, throw: bool
-) -> tuple[Outcome, tuple]:
-    def one(alpha: Any) -> tuple[Outcome, tuple]:
-        return solve(graph, alpha, temperature, solver, None, throw)
+def _repeated(model: Any, count: int) -> Any:
+    """Views where possible: a long sweep must not hold a copy of the tables for each alpha."""
+    return jax.tree.map(
+        lambda leaf: (jnp if is_traced(leaf) else np).broadcast_to(leaf, (count, *leaf.shape)),
+        model,
+    )
 
-    return jax.vmap(one)(jax.tree.map(lambda leaf: leaf[indices], alphas))
 
-
-def _chunk_size(graph: DiscreteModel, count: int, max_bytes: int) -> int:
+def _member_bytes(graph: DiscreteModel) -> int:
     layout = graph.plan.layout
     # Each alpha has its own weights for each slot, and several arrays the size of the messages.
     weights = sum(math.prod(b.widths) * b.size * (2 * len(b.slots) + 1) for b in layout.blocks)
     messages = 8 * sum(map(math.prod, message_shapes(layout)))
     unary = graph.full_unary
-    member_bytes = (
-        (weights + messages) * math.prod(graph.batch_shape) + 4 * unary.size
-    ) * unary.itemsize
-    most = max(1, max_bytes // member_bytes)
-    if jax.default_backend() == "cpu":
-        most = min(most, _LARGEST_CPU_CHUNK)
-    return math.ceil(count / math.ceil(count / most))
+    return ((weights + messages) * math.prod(graph.batch_shape) + 4 * unary.size) * unary.itemsize

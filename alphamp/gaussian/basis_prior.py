@@ -1,0 +1,117 @@
+"""The prior as x = basis @ w with w ~ N(0, I): for more sites than variables, or negative sites.
+
+The basis is a constant. Derivatives reach the prior through w's covariance, whose value is I.
+"""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from alphamp.gaussian.prior import Marginals, Prior, correlation, indefiniteness_allowed
+from alphamp.numerics.cholesky import cholesky, dot, triangular_inverse
+
+
+@jax.custom_jvp
+def _posterior(unit: jax.Array, information: jax.Array) -> tuple[jax.Array, ...]:
+    """Of w: the covariance, (I + unit @ information)^-1 and the log determinant of its inverse.
+
+    The last is 1 if the posterior is proper. If not, the rest describes the prior.
+    """
+    identity = jnp.eye(len(unit), dtype=unit.dtype)
+    lower, is_proper = cholesky(identity + information)
+    lower = jnp.where(is_proper, lower, identity)
+    inverse = triangular_inverse(lower)
+    cov = dot(inverse.T, inverse)
+    return cov, cov, 2 * jnp.log(jnp.diagonal(lower)).sum(), is_proper.astype(unit.dtype)
+
+
+@_posterior.defjvp
+def _posterior_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    information, (d_unit, d_information) = primals[1], tangents
+    found = cov, gain, _, is_proper = _posterior(*primals)
+    spread, weighted = dot(dot(gain, d_unit), gain.T), dot(cov, d_information)
+    return found, (
+        spread - dot(weighted, cov),
+        -dot(spread, information) - dot(weighted, gain),
+        (dot(information, gain) * d_unit).sum() + (cov * d_information).sum(),
+        jnp.zeros_like(is_proper),
+    )
+
+
+def _quadratic(rows: jax.Array, cov: jax.Array) -> jax.Array:
+    return jnp.maximum((dot(rows, cov) * rows).sum(1), 0)
+
+
+class BasisPrior(Prior):
+    mean: jax.Array
+    variance: jax.Array
+    basis: jax.Array
+    dual: jax.Array  # the basis's inverse
+    unit: jax.Array  # the covariance of w
+    features: jax.Array  # u = mean + features @ w
+    least_eigenvalue: jax.Array  # of the correlations
+
+    @classmethod
+    def of(cls, mean: jax.Array, cov: jax.Array, design: jax.Array | None) -> Self:
+        """`mean` is that of u, and `cov` is a matrix or its diagonal."""
+        eps, is_diagonal = jnp.finfo(cov.dtype).eps, cov.ndim == 1
+        cov = jnp.diag(cov) if is_diagonal else cov
+        fixed = lax.stop_gradient(cov)
+        scaled, sd = correlation(fixed)
+        if is_diagonal:
+            values, vectors = jnp.diagonal(scaled), jnp.eye(len(cov), dtype=cov.dtype)
+        else:
+            values, vectors = jnp.linalg.eigh(scaled)
+        lengths = jnp.sqrt(jnp.maximum(values, eps * eps))
+        basis, dual = sd[:, None] * vectors * lengths, (vectors / lengths).T / sd
+        features = basis
+        if design is not None:
+            # Nearly orthogonal features keep their digits in the normal equations.
+            features = dot(lax.stop_gradient(design), basis)
+            turn = jnp.linalg.eigh(dot(features.T, features))[1]
+            # Directions of no variance must stay apart, or their dual would swamp the others.
+            turn = jnp.where(values.min() > eps**0.5, turn, jnp.eye(len(cov), dtype=cov.dtype))
+            basis, dual = dot(basis, turn), dot(turn.T, dual)
+            features = dot(design, basis)
+        unit = jnp.eye(len(cov), dtype=cov.dtype) + dot(dot(dual, cov - fixed), dual.T)
+        return cls(mean, (features**2).sum(1), basis, dual, unit, features, values.min())
+
+    def is_semidefinite(self) -> jax.Array:
+        return self.least_eigenvalue >= -indefiniteness_allowed(len(self.basis))
+
+    def _information(self, precision: jax.Array) -> jax.Array:
+        return dot(self.features.T, precision[:, None] * self.features)
+
+    def marginals(self, precision: jax.Array, shift: jax.Array) -> Marginals:
+        cov, gain, log_det, is_proper = _posterior(self.unit, self._information(precision))
+        pull = dot(shift - precision * self.mean, self.features)
+        w = dot(cov, pull)
+        mean = self.mean + dot(self.features, w)
+        variance = _quadratic(self.features, cov)
+        log_mass = -(dot(w, dot(pull, gain)) + log_det) / 2
+        force = shift - precision * mean
+        return Marginals(mean, variance, 1 - precision * variance, force, log_mass, is_proper > 0)
+
+    def posterior_cov(self, precision: jax.Array) -> jax.Array:
+        cov = _posterior(self.unit, self._information(precision))[0]
+        return dot(dot(self.basis, cov), self.basis.T)
+
+    def posterior_shift(self, precision: jax.Array, shift: jax.Array) -> jax.Array:
+        """The change of x's mean."""
+        cov = _posterior(self.unit, self._information(precision))[0]
+        return dot(self.basis, dot(cov, dot(shift - precision * self.mean, self.features)))
+
+    def spread(self, precision: jax.Array, design: jax.Array) -> jax.Array:
+        """The posterior variances of design @ x."""
+        cov = _posterior(self.unit, self._information(precision))[0]
+        return _quadratic(dot(design, self.basis), cov)
+
+    def explained(
+        self, precision: jax.Array, shift: jax.Array, cross: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        information, cross = self._information(precision), dot(cross, self.dual.T)
+        gain = _posterior(self.unit, information)[1]
+        pull = dot(dot(shift - precision * self.mean, self.features), gain)
+        return dot(cross, pull), cross, dot(dot(information, gain), cross.T)

@@ -1,0 +1,130 @@
+"""The prior as the covariance K of u, for sites whose precisions S are not negative.
+
+Everything follows from the inverse Cholesky factor of B = I + sqrt(S) K sqrt(S). K is never
+inverted, so it may be singular. Derivatives go round the factor and its square roots.
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from alphamp.gaussian.prior import Marginals, Prior, correlation, indefiniteness_allowed
+from alphamp.numerics.cholesky import cholesky, dot, jittered_cholesky, triangular_inverse
+
+
+class _Factor(NamedTuple):
+    root: jax.Array  # of the precisions
+    inverse: jax.Array  # of B's Cholesky factor
+    variance: jax.Array
+    rest: jax.Array
+    log_det: jax.Array
+
+
+def _factor(cov: jax.Array, precision: jax.Array) -> _Factor:
+    cov, precision = lax.stop_gradient((cov, precision))
+    prior, info = jnp.diagonal(cov), jnp.finfo(cov.dtype)
+    precision = jnp.maximum(precision, 1e-3 * info.eps / jnp.where(prior > 0, prior, 1))
+    root, is_diagonal = jnp.sqrt(precision), jnp.eye(len(cov), dtype=bool)
+    lower, jitter = jittered_cholesky(root[:, None] * cov * root + is_diagonal, 0.01)
+    inverse = triangular_inverse(lower)
+    # 1 - diag(B^-1) is precision x variance. Summed without the 1s, it is accurate however small.
+    gain = precision * prior * (1 + jitter) - (jnp.where(is_diagonal, 0, lower) ** 2).sum(1)
+    later, pivots = (jnp.where(is_diagonal, 0, inverse) ** 2).sum(0), jnp.diagonal(lower)
+    rest = later + 1 / pivots**2
+    share = jnp.where(rest < 0.5, 1 - rest, gain / (1 + gain) - later)
+    variance = jnp.maximum(share / precision, jnp.where(rest < 0.5, 0, info.eps * prior))
+    return _Factor(root, inverse, variance, rest, 2 * jnp.log(pivots).sum())
+
+
+def _solve(cov: jax.Array, precision: jax.Array, factor: _Factor, rhs: jax.Array) -> jax.Array:
+    """(I + S K)^-1 rhs."""
+    shape = (-1, *(1,) * (rhs.ndim - 1))
+    root, inverse = factor.root.reshape(shape), factor.inverse
+
+    def by_inverse(y: jax.Array) -> jax.Array:
+        return dot(dot(inverse, y).T, inverse).T
+
+    return lax.custom_linear_solve(
+        lambda x: x + precision.reshape(shape) * dot(cov, x),
+        rhs,
+        lambda _, y: root * by_inverse(y / root),
+        lambda _, y: by_inverse(y * root) / root,
+    )
+
+
+@jax.custom_jvp
+def _matrices(cov: jax.Array, precision: jax.Array, factor: _Factor) -> tuple[jax.Array, jax.Array]:
+    """(I + K S)^-1, and the posterior covariance."""
+    root, inverse = factor.root, dot(factor.inverse.T, factor.inverse)
+    is_diagonal = jnp.eye(len(cov), dtype=bool)
+    posterior = jnp.where(is_diagonal, factor.variance, -inverse / root / root[:, None])
+    return inverse * root / root[:, None], posterior
+
+
+@_matrices.defjvp
+def _matrices_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    (_, precision, _), (d_cov, d_precision, _) = primals, tangents
+    gain, posterior = _matrices(*primals)
+    spread, weighted = dot(dot(gain, d_cov), gain.T), posterior * d_precision
+    slopes = -spread * precision - dot(weighted, gain), spread - dot(weighted, posterior)
+    return (gain, posterior), slopes
+
+
+@eqx.filter_custom_jvp
+def _diagonals(cov: jax.Array, precision: jax.Array, factor: _Factor) -> tuple[jax.Array, ...]:
+    return factor.variance, factor.rest, factor.log_det
+
+
+@_diagonals.def_jvp
+def _diagonals_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    """A change of the sites alone costs n^2, and that is what a backward solve repeats."""
+    precision, (d_cov, d_precision, _) = primals[1], tangents
+    variance, rest, log_det = _diagonals(*primals)
+    gain, posterior = _matrices(*primals)
+    slopes: list[Any] = [jnp.zeros_like(x) for x in (variance, rest, log_det)]
+    if d_precision is not None:
+        by_sites = dot(posterior * posterior, d_precision), dot(posterior * gain.T, d_precision)
+        slopes = [-by_sites[0], -by_sites[1], dot(variance, d_precision)]
+    if d_cov is not None:
+        spread = (dot(gain, d_cov) * gain).sum(1)
+        by_cov = spread, -precision * spread, (precision[:, None] * gain * d_cov).sum()
+        slopes = list(map(jnp.add, slopes, by_cov))
+    return (variance, rest, log_det), tuple(slopes)
+
+
+class KernelPrior(Prior):
+    mean: jax.Array
+    cov: jax.Array
+
+    @property
+    def variance(self) -> jax.Array:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return jnp.diagonal(self.cov)
+
+    def is_semidefinite(self) -> jax.Array:
+        size = len(self.cov)
+        scaled = correlation(self.cov)[0].astype(jnp.float32)
+        return cholesky(scaled + indefiniteness_allowed(size) * jnp.eye(size, dtype=jnp.float32))[1]
+
+    def marginals(self, precision: jax.Array, shift: jax.Array) -> Marginals:
+        factor = _factor(self.cov, precision)
+        variance, rest, log_det = _diagonals(self.cov, precision, factor)
+        force = _solve(self.cov, precision, factor, shift - precision * self.mean)
+        # A site that outweighs the prior says more accurately where the mean is.
+        rules = rest < 0.5
+        by_site = (shift - force) / jnp.where(rules, precision, 1)
+        mean = jnp.where(rules, by_site, self.mean + dot(self.cov, force))
+        log_mass = -(dot(force, mean - self.mean) + log_det) / 2
+        return Marginals(mean, variance, rest, force, log_mass, jnp.isfinite(log_mass))
+
+    def posterior_cov(self, precision: jax.Array) -> jax.Array:
+        return _matrices(self.cov, precision, _factor(self.cov, precision))[1]
+
+    def explained(
+        self, precision: jax.Array, shift: jax.Array, cross: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        factor = _factor(self.cov, precision)
+        force = _solve(self.cov, precision, factor, shift - precision * self.mean)
+        return dot(cross, force), cross, _solve(self.cov, precision, factor, (cross * precision).T)
