@@ -3,14 +3,14 @@
 The basis is a constant. Derivatives reach the prior through w's covariance, whose value is I.
 """
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from alphamp.gaussian.prior import Marginals, Prior, correlation, indefiniteness_allowed
-from alphamp.numerics.cholesky import cholesky, dot, triangular_inverse
+from alphamp.numerics.cholesky import cholesky, dot, full_inverse, triangular_inverse
 
 
 @jax.custom_jvp
@@ -20,11 +20,11 @@ def _posterior(unit: jax.Array, information: jax.Array) -> tuple[jax.Array, ...]
     The last is 1 if the posterior is proper. If not, the rest describes the prior.
     """
     identity = jnp.eye(len(unit), dtype=unit.dtype)
-    lower, is_proper = cholesky(identity + information)
-    lower = jnp.where(is_proper, lower, identity)
-    inverse = triangular_inverse(lower)
-    cov = dot(inverse.T, inverse)
-    return cov, cov, 2 * jnp.log(jnp.diagonal(lower)).sum(), is_proper.astype(unit.dtype)
+    upper, is_proper = cholesky(identity + information)
+    upper = jnp.where(is_proper, upper, identity)
+    inverse = triangular_inverse(upper)
+    cov = full_inverse(upper, inverse)
+    return cov, cov, 2 * jnp.log(jnp.diagonal(upper)).sum(), is_proper.astype(unit.dtype)
 
 
 @_posterior.defjvp
@@ -84,7 +84,7 @@ class BasisPrior(Prior):
     def _information(self, precision: jax.Array) -> jax.Array:
         return dot(self.features.T, precision[:, None] * self.features)
 
-    def marginals(self, precision: jax.Array, shift: jax.Array) -> Marginals:
+    def marginals(self, precision: jax.Array, shift: jax.Array, factor: Any = None) -> Marginals:
         cov, gain, log_det, is_proper = _posterior(self.unit, self._information(precision))
         pull = dot(shift - precision * self.mean, self.features)
         w = dot(cov, pull)

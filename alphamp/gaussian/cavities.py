@@ -90,13 +90,10 @@ def restraint(alpha: Power, sharpening: jax.Array) -> Any:
     return jnp.where(alpha < 0.1, limited, 1)
 
 
-def site_change(old: tuple, new: tuple, mean: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The sizes of the changes of precision and of force, and of the latter's rounding."""
-    precision, shift = new[0] - old[0], new[1] - old[1]
-    noise = 4 * jnp.finfo(mean.dtype).eps * (jnp.abs(new[1]) + jnp.abs(new[0] * mean))
-    return jnp.abs(precision), jnp.abs(shift - precision * mean), noise
-
-
-def beyond_rounding(change: jax.Array, noise: jax.Array) -> jax.Array:
-    """Both in standard deviations. Noise that nears the belief's own width excuses nothing."""
-    return jnp.maximum(change - jnp.minimum(noise, 0.25), 0)
+def site_change(old: tuple, new: tuple, mean: jax.Array, variance: jax.Array) -> jax.Array:
+    """How far an update moves a belief, in its own standard deviations, beyond rounding."""
+    precision, shift, sd = new[0] - old[0], new[1] - old[1], jnp.sqrt(variance)
+    noise = 4 * jnp.finfo(mean.dtype).eps * (jnp.abs(new[1]) + jnp.abs(new[0] * mean)) * sd
+    # Noise that nears the belief's own width excuses nothing.
+    moved = jnp.abs(shift - precision * mean) * sd - jnp.minimum(noise, 0.25)
+    return jnp.abs(precision) * variance + jnp.maximum(moved, 0)

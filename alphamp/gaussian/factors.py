@@ -18,6 +18,7 @@ from alphamp.gaussian.likelihood import Likelihood, check_likelihood
 from alphamp.gaussian.thresholds import Interval
 from alphamp.gaussian.tilt import Landmarks, Power, log_over, times
 from alphamp.numerics.folding import fold
+from alphamp.numerics.primitives import materialise
 
 _LONGEST_WRITTEN_OUT = 4
 
@@ -110,6 +111,7 @@ class Projected(GaussianFactor):
 
     def send(self, mean: jax.Array, variance: jax.Array, alpha: Power, marks: Landmarks) -> Sent:
         w, tilt = self.columns, self.likelihood.tilt(*self.projection(mean, variance), alpha, marks)
+        tilt = jax.tree.map(lambda x: materialise(jnp.asarray(x)), tilt)
         blur = times(alpha, tilt.curvature * _others(w * w * variance))
         precision, force = w * w * tilt.curvature / (tilt.shrink + blur), w * tilt.slope
         shift = force + precision * (mean + times(alpha, variance * force))

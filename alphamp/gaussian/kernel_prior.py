@@ -12,31 +12,34 @@ import jax.numpy as jnp
 from jax import lax
 
 from alphamp.gaussian.prior import Marginals, Prior, correlation, indefiniteness_allowed
-from alphamp.numerics.cholesky import cholesky, dot, jittered_cholesky, triangular_inverse
+from alphamp.numerics.cholesky import cholesky, dot, jittered_cholesky, full_inverse, with_diagonal, triangular_inverse
+from alphamp.numerics.primitives import for_all_members
 
 
 class _Factor(NamedTuple):
     root: jax.Array  # of the precisions
-    inverse: jax.Array  # of B's Cholesky factor
+    upper: jax.Array  # B's Cholesky factor
+    inverse: jax.Array  # of that
     variance: jax.Array
     rest: jax.Array
     log_det: jax.Array
 
 
 def _factor(cov: jax.Array, precision: jax.Array) -> _Factor:
-    cov, precision = lax.stop_gradient((cov, precision))
     prior, info = jnp.diagonal(cov), jnp.finfo(cov.dtype)
     precision = jnp.maximum(precision, 1e-3 * info.eps / jnp.where(prior > 0, prior, 1))
-    root, is_diagonal = jnp.sqrt(precision), jnp.eye(len(cov), dtype=bool)
-    lower, jitter = jittered_cholesky(root[:, None] * cov * root + is_diagonal, 0.01)
-    inverse = triangular_inverse(lower)
+    root, gain = jnp.sqrt(precision), precision * prior
+    upper, jitter = jittered_cholesky(
+        lambda jitter: with_diagonal(root[:, None] * cov * root, 1 + gain * (1 + jitter)), cov, 0.01
+    )
+    inverse, pivots = triangular_inverse(upper), jnp.diagonal(upper)
     # 1 - diag(B^-1) is precision x variance. Summed without the 1s, it is accurate however small.
-    gain = precision * prior * (1 + jitter) - (jnp.where(is_diagonal, 0, lower) ** 2).sum(1)
-    later, pivots = (jnp.where(is_diagonal, 0, inverse) ** 2).sum(0), jnp.diagonal(lower)
+    gain = gain * (1 + jitter) - (jnp.triu(upper, 1) ** 2).sum(0)
+    later = (jnp.triu(inverse, 1) ** 2).sum(1)
     rest = later + 1 / pivots**2
     share = jnp.where(rest < 0.5, 1 - rest, gain / (1 + gain) - later)
     variance = jnp.maximum(share / precision, jnp.where(rest < 0.5, 0, info.eps * prior))
-    return _Factor(root, inverse, variance, rest, 2 * jnp.log(pivots).sum())
+    return _Factor(root, upper, inverse, variance, rest, 2 * jnp.log(pivots).sum())
 
 
 def _solve(cov: jax.Array, precision: jax.Array, factor: _Factor, rhs: jax.Array) -> jax.Array:
@@ -45,7 +48,7 @@ def _solve(cov: jax.Array, precision: jax.Array, factor: _Factor, rhs: jax.Array
     root, inverse = factor.root.reshape(shape), factor.inverse
 
     def by_inverse(y: jax.Array) -> jax.Array:
-        return dot(dot(inverse, y).T, inverse).T
+        return dot(inverse, dot(y.T, inverse).T)
 
     return lax.custom_linear_solve(
         lambda x: x + precision.reshape(shape) * dot(cov, x),
@@ -58,9 +61,8 @@ def _solve(cov: jax.Array, precision: jax.Array, factor: _Factor, rhs: jax.Array
 @jax.custom_jvp
 def _matrices(cov: jax.Array, precision: jax.Array, factor: _Factor) -> tuple[jax.Array, jax.Array]:
     """(I + K S)^-1, and the posterior covariance."""
-    root, inverse = factor.root, dot(factor.inverse.T, factor.inverse)
-    is_diagonal = jnp.eye(len(cov), dtype=bool)
-    posterior = jnp.where(is_diagonal, factor.variance, -inverse / root / root[:, None])
+    root, inverse = factor.root, full_inverse(factor.upper, factor.inverse)
+    posterior = with_diagonal(-inverse * (1 / root) * (1 / root[:, None]), factor.variance)
     return inverse * root / root[:, None], posterior
 
 
@@ -98,18 +100,26 @@ def _diagonals_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
 class KernelPrior(Prior):
     mean: jax.Array
     cov: jax.Array
+    known: tuple[jax.Array, _Factor] | None = None  # the factor at these precisions
 
     @property
     def variance(self) -> jax.Array:  # pyright: ignore[reportIncompatibleVariableOverride]
         return jnp.diagonal(self.cov)
 
     def is_semidefinite(self) -> jax.Array:
-        size = len(self.cov)
         scaled = correlation(self.cov)[0].astype(jnp.float32)
-        return cholesky(scaled + indefiniteness_allowed(size) * jnp.eye(size, dtype=jnp.float32))[1]
+        diagonal = jnp.full(len(scaled), 1 + indefiniteness_allowed(len(scaled)), jnp.float32)
+        return cholesky(with_diagonal(scaled, diagonal))[1]
 
-    def marginals(self, precision: jax.Array, shift: jax.Array) -> Marginals:
-        factor = _factor(self.cov, precision)
+    def factor(self, precision: jax.Array) -> _Factor:
+        cov, precision, known = lax.stop_gradient((self.cov, precision, self.known))
+        if known is None:
+            return _factor(cov, precision)
+        is_known = for_all_members((precision == known[0]).all())
+        return lax.cond(is_known, lambda: known[1], lambda: _factor(cov, precision))
+
+    def marginals(self, precision: jax.Array, shift: jax.Array, factor: Any = None) -> Marginals:
+        factor = factor or self.factor(precision)
         variance, rest, log_det = _diagonals(self.cov, precision, factor)
         force = _solve(self.cov, precision, factor, shift - precision * self.mean)
         # A site that outweighs the prior says more accurately where the mean is.
@@ -119,12 +129,12 @@ class KernelPrior(Prior):
         log_mass = -(dot(force, mean - self.mean) + log_det) / 2
         return Marginals(mean, variance, rest, force, log_mass, jnp.isfinite(log_mass))
 
-    def posterior_cov(self, precision: jax.Array) -> jax.Array:
-        return _matrices(self.cov, precision, _factor(self.cov, precision))[1]
+    def posterior_cov(self, precision: jax.Array, factor: Any = None) -> jax.Array:
+        return _matrices(self.cov, precision, factor or self.factor(precision))[1]
 
     def explained(
         self, precision: jax.Array, shift: jax.Array, cross: jax.Array
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        factor = _factor(self.cov, precision)
+        factor = self.factor(precision)
         force = _solve(self.cov, precision, factor, shift - precision * self.mean)
         return dot(cross, force), cross, _solve(self.cov, precision, factor, (cross * precision).T)

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from alphamp.factors.arrays import as_parameter
@@ -14,6 +15,7 @@ from alphamp.gaussian.densities import Gaussian
 from alphamp.gaussian.kernel_prior import KernelPrior
 from alphamp.gaussian.likelihood import Likelihood, check_likelihood
 from alphamp.gaussian.posterior import LatentPosterior
+from alphamp.gaussian.predictive import Predictive
 from alphamp.gaussian.prior import Prior
 from alphamp.gaussian.problem import GaussianModel, Outcome, Solvable
 from alphamp.gaussian.sites import SiteProblem, site_problem
@@ -22,6 +24,15 @@ from alphamp.numerics.cholesky import dot
 
 # A solve holds about ten matrices of this side.
 LARGEST_DENSE = 16_384
+
+
+@jax.custom_jvp
+def _symmetric(matrix: jax.Array) -> jax.Array:
+    """For a matrix that is symmetric already: it makes its gradient so."""
+    return matrix
+
+
+_symmetric.defjvps(lambda tangent, *_: (tangent + tangent.T) / 2)
 
 
 class LatentGaussian(GaussianModel, Solvable):
@@ -77,10 +88,13 @@ class LatentGaussian(GaussianModel, Solvable):
         if cov.ndim < 2:
             yield not_negative("cov", cov)
             return
-        yield finite("cov", cov)
         yield not_negative("the diagonal of cov", xp.diagonal(cov))
-        sd = xp.sqrt(xp.diagonal(cov))
-        yield "cov must be symmetric", abs(cov - cov.T) <= 1e-3 * sd * sd[:, None]
+        # One product with each side is much quicker than a transpose, and shows a NaN too.
+        sd = xp.sqrt(xp.where(xp.diagonal(cov) > 0, xp.diagonal(cov), 1))
+        probe = (1.5 + np.sin(np.arange(len(cov), dtype=cov.dtype) ** 2)) / sd
+        with np.errstate(invalid="ignore"):
+            gap = (cov * probe).sum(1) - (cov * probe[:, None]).sum(0)
+        yield "cov must be finite and symmetric", abs(gap) <= (1e-3 + 3e-5 * len(cov)) * sd
 
     @property
     def group_sizes(self) -> dict[str, int]:
@@ -92,10 +106,10 @@ class LatentGaussian(GaussianModel, Solvable):
         return self.group_sizes["sites"] <= self.mean.shape[-1]
 
     def covariance(self) -> jax.Array:
-        """`cov` as its diagonal or as a symmetric matrix, whose gradient is symmetric too."""
+        """`cov` as a matrix or as its diagonal."""
         if self.cov.ndim < 2:
             return jnp.broadcast_to(self.cov, self.mean.shape)
-        return (self.cov + self.cov.T) / 2
+        return _symmetric(self.cov)
 
     def times_cov(self, rows: jax.Array) -> jax.Array:
         cov = self.covariance()
@@ -119,7 +133,8 @@ class LatentGaussian(GaussianModel, Solvable):
         return site_problem(self.prior(), self.likelihood, *alphas)
 
     def result(self, outcome: Outcome) -> LatentPosterior:
-        return LatentPosterior(*outcome[:-1], *outcome.arrays, self)
+        precision, shift, *latent = outcome.arrays
+        return LatentPosterior(*outcome[:-1], precision, shift, Predictive(*latent), self)
 
     def warm_start(self, init: Any) -> tuple[jax.Array, jax.Array]:
         if not isinstance(init, LatentPosterior):

@@ -1,7 +1,7 @@
 """EP on a sparse graph, with one Gaussian belief a variable."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -10,14 +10,15 @@ from jax import lax
 
 from alphamp.gaussian import cavities
 from alphamp.gaussian.densities import log_normal
+from alphamp.gaussian.factors import Projected
 from alphamp.gaussian.groups import Group, Messages
 from alphamp.gaussian.problem import TURNS, Estimate, Propagation
 from alphamp.gaussian.wiring import Wiring
 from alphamp.numerics.primitives import stationary
 from alphamp.solvers.converge import Converge
+from alphamp.solvers.iteration import Limits
 from alphamp.solvers.problem import Policy, Solution, largest_magnitude
 from alphamp.solvers.status import Status
-from alphamp.solvers.unroll import Unroll
 
 State = tuple[Messages, ...]
 
@@ -46,9 +47,8 @@ class MessageProblem(Propagation):
     wiring: Wiring
     levels: bool = eqx.field(static=True, default=False)
 
-    def solve(self, solver: Converge | Unroll, init: Any, may_run: Any, throw: bool) -> Solution:
-        problem = dataclasses.replace(self, levels=isinstance(solver, Converge))
-        return Propagation.solve(problem, solver, init, may_run, throw)
+    def prepared(self, init: Any, solver: Converge, limits: Limits) -> tuple[Self, State, Any]:
+        return dataclasses.replace(self, levels=True), *super().prepared(init, solver, limits)[1:]
 
     def start(self, init: Any, may_guess: bool) -> State:
         if init is None:  # a variable without a prior needs some belief to start from
@@ -74,41 +74,38 @@ class MessageProblem(Propagation):
         variance = jnp.where(is_proper, 1 / jnp.where(is_proper, precision, 1), self.guess)
         return x, _Beliefs(jnp.where(is_proper, shift * variance, self.mean), variance, is_proper)
 
-    def _levelled(self, x: State, beliefs: _Beliefs) -> tuple[State, _Beliefs]:
+    def _at_factors(self, mean: jax.Array, variance: jax.Array) -> tuple[list, list]:
+        return self.wiring.spread(mean, 0), self.wiring.spread(variance, 1)
+
+    def _levelled(self, x: State, updated: State, mean: jax.Array, means: list) -> State:
         """Move each connected part bodily to where its priors balance.
 
         Factors on differences, such as games, leave only the priors to hold the common level, and
         plain iteration would take about as many steps as the factors outweigh them.
         """
-        means = self.wiring.spread(beliefs.mean, 0)
         pulls, stiffness, moves = zip(*map(Group.anchoring, self.groups, x, means), strict=True)
-        pull = self.wiring.part_sums(self.precision * (self.mean - beliefs.mean), pulls)
+        pull = self.wiring.part_sums(self.precision * (self.mean - mean), pulls)
         stiffness = self.wiring.part_sums(self.precision, stiffness)
         step = jnp.where(stiffness > 0, pull / jnp.where(stiffness > 0, stiffness, 1), 0)
-        x = tuple(
+        return tuple(
             own._replace(shift=own.shift + jnp.where(moving, own.precision * distance, 0))
-            for own, moving, distance in zip(x, moves, self.wiring.from_parts(step), strict=True)
+            for own, moving, distance in zip(updated, moves, self.wiring.from_parts(step), strict=True)
         )
-        return self._beliefs(x)
 
     def update(self, x: State) -> State:
         x, beliefs = self._beliefs(x)
-        if self.levels and x:
-            x, beliefs = self._levelled(x, beliefs)
-        at_factors = self.wiring.spread(beliefs.mean, 0), self.wiring.spread(beliefs.variance, 1)
-        updated = tuple(map(Group.update, self.groups, x, *at_factors))
+        means, variances = self._at_factors(*beliefs[:2])
+        updated = tuple(map(Group.update, self.groups, x, means, variances))
+        if self.levels and any(isinstance(group.factor, Projected) for group in self.groups):
+            updated = self._levelled(x, updated, beliefs.mean, means)
         if all(group.is_tame for group in self.groups):
             return updated
         return tuple(map(_retreat, x, updated, self.wiring.spread(beliefs.is_proper, True)))
 
     def residual(self, x: State, updated: State) -> jax.Array:
         _, beliefs = self._beliefs(x)
-        means, sd = self.wiring.spread(beliefs.mean, 0), jnp.sqrt(beliefs.variance)
-        changes = [cavities.site_change(*own) for own in zip(x, updated, means, strict=True)]
-        precision, force, noise = (
-            self.wiring.collect([own[k] for own in changes], jnp.zeros_like(sd)) for k in range(3)
-        )
-        change = precision * beliefs.variance + cavities.beyond_rounding(force * sd, noise * sd)
+        changes = map(cavities.site_change, x, updated, *self._at_factors(*beliefs[:2]))
+        change = self.wiring.collect(list(changes), jnp.zeros_like(self.mean))
         pairs = zip(x, updated, strict=True)
         unsettled = [cavities.is_undecided(old.strikes, new.strikes) for old, new in pairs]
         return largest_magnitude(change) + jnp.array([~beliefs.is_proper.all(), *unsettled]).any()
@@ -133,7 +130,7 @@ class MessageProblem(Propagation):
         x, beliefs = self._beliefs(solution.x)
         still, (mean, variance, _) = self._beliefs(solution.stationary_x)
         at = jax.tree.map(stationary, (mean, variance)) if is_fixed_point else (mean, variance)
-        at_factors = self.wiring.spread(at[0], 0), self.wiring.spread(at[1], 1)
+        at_factors = self._at_factors(*at)
         by_group = zip(
             (0, 0, 0, 0), *map(Group.estimate, self.groups, still, *at_factors), strict=True
         )

@@ -19,16 +19,18 @@ class LatentPosterior(Result):
 
     Attributes:
         site_precision, site_shift: (n,). A site is exp(shift u - precision u^2 / 2).
+        latent: the marginals of u at the observations.
     """
 
     site_precision: jax.Array
     site_shift: jax.Array
+    latent: Predictive
     model: Any
 
     @property
     def mean(self) -> jax.Array:
         """(d,)."""
-        return _query(_mean, self)
+        return self.latent.mean if self.model.design is None else _query(_mean, self)
 
     @property
     def cov(self) -> jax.Array:
@@ -38,7 +40,7 @@ class LatentPosterior(Result):
     @property
     def variance(self) -> jax.Array:
         """The diagonal of `cov`, which it does not form if the observations are few."""
-        return _query(_variance, self)
+        return self.latent.variance if self.model.design is None else _query(_variance, self)
 
     def predict(
         self,
@@ -48,19 +50,15 @@ class LatentPosterior(Result):
         prior_variance: ArrayLike | None = None,
         prior_mean: ArrayLike = 0.0,
     ) -> Predictive:
-        """The latent values at m new inputs; without arguments, at the observed ones.
+        """The latent values at m new inputs.
 
         Args:
             design: (m, d), for the values design @ x.
             cross_cov: instead, for a Gaussian process: their prior covariance with x, (m, d).
             prior_variance, prior_mean: their own prior, with `cross_cov`; (m,) or scalars.
         """
-        if (cross_cov is None) != (prior_variance is None) or not (
-            design is None or cross_cov is None
-        ):
+        if (cross_cov is None) != (prior_variance is None) or (design is None) == (cross_cov is None):
             raise TypeError("predict takes either design, or both cross_cov and prior_variance")
-        if design is None and cross_cov is None:
-            return _query(_at_sites, self)
         name, rows = ("design", design) if cross_cov is None else ("cross_cov", cross_cov)
         rows, size = as_parameter(rows, name), self.model.mean.shape[-1]
         if rows.ndim != 2 or rows.shape[1] != size:
@@ -100,8 +98,6 @@ def _explained_x(model: Any, sites: tuple) -> tuple[jax.Array, ...]:
 
 
 def _mean(model: Any, sites: tuple) -> jax.Array:
-    if model.design is None:
-        return model.prior().marginals(*sites).mean
     if model.has_few_sites:
         return model.mean + _explained_x(model, sites)[0]
     return model.mean + model.prior().posterior_shift(*sites)
@@ -117,8 +113,6 @@ def _cov(model: Any, sites: tuple) -> jax.Array:
 
 
 def _variance(model: Any, sites: tuple) -> jax.Array:
-    if model.design is None:
-        return model.prior().marginals(*sites).variance
     if not model.has_few_sites:
         return jnp.diagonal(_cov(model, sites))
     cov = model.covariance()
@@ -127,10 +121,6 @@ def _variance(model: Any, sites: tuple) -> jax.Array:
 
 def _remaining(variance: jax.Array, left: jax.Array, right: jax.Array) -> jax.Array:
     return jnp.maximum(variance - (left * right.T).sum(1), jnp.finfo(left.dtype).eps * variance)
-
-
-def _at_sites(model: Any, sites: tuple) -> Predictive:
-    return Predictive(*model.prior().marginals(*sites)[:2])
 
 
 def _at_rows(model: Any, sites: tuple, design: jax.Array) -> Predictive:

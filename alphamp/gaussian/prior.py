@@ -1,7 +1,7 @@
 """A dense Gaussian prior, multiplied by sites on linear functions u of it."""
 
 import abc
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -28,8 +28,12 @@ class Prior(eqx.Module):
     @abc.abstractmethod
     def is_semidefinite(self) -> jax.Array: ...
 
+    def factor(self, precision: jax.Array) -> Any:
+        """Work that calls of `marginals` with equal precisions may share."""
+        return None
+
     @abc.abstractmethod
-    def marginals(self, precision: jax.Array, shift: jax.Array) -> Marginals: ...
+    def marginals(self, precision: jax.Array, shift: jax.Array, factor: Any = None) -> Marginals: ...
 
     @abc.abstractmethod
     def posterior_cov(self, precision: jax.Array) -> jax.Array: ...
@@ -52,4 +56,4 @@ def correlation(cov: jax.Array) -> tuple[jax.Array, jax.Array]:
     """It, and the standard deviations, with 1 in place of 0."""
     variance = jnp.diagonal(cov)
     sd = jnp.sqrt(jnp.where(variance > 0, variance, 1))
-    return cov / sd / sd[:, None], sd
+    return cov * (1 / sd) * (1 / sd[:, None]), sd

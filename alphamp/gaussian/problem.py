@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -49,25 +49,33 @@ class Propagation(Problem):
     @abc.abstractmethod
     def estimate(self, solution: Solution, is_fixed_point: bool) -> Estimate: ...
 
-    def solve(self, solver: Converge | Unroll, init: Any, may_run: Any, throw: bool) -> Solution:
+    def prepared(self, init: Any, solver: Converge, limits: Limits) -> tuple[Self, State, Any]:
+        """For `Converge`: a problem with the same fixed points, its start, and the steps spent."""
+        return self, lax.stop_gradient(self).start(init, True), 0
+
+    def solve(
+        self, solver: Converge | Unroll, init: Any, may_run: Any, throw: bool
+    ) -> tuple[Solution, Estimate]:
         if isinstance(solver, Unroll):
-            return solver.solve(self, self.start(init, False), throw)
-        frozen, init, solver = lax.stop_gradient((self, init, solver))
-        policy = frozen.policy()
+            solution = solver.solve(self, self.start(init, False), throw)
+            return solution, self.estimate(solution, False)
+        init, solver = lax.stop_gradient((init, solver))
+        policy = lax.stop_gradient(self).policy()
         dtype = policy.rounding.dtype
         tol = jnp.asarray(default_tolerance(dtype) if solver.tol is None else solver.tol, dtype)
         steps = self.default_steps if solver.max_steps is None else solver.max_steps
         # EP's noise is a floor under the residual, which takes few steps to recognise.
         quiet = jnp.asarray(solver.quiet_steps, jnp.int32) // 5 + 1
         limits = Limits(tol, jnp.where(may_run, jnp.asarray(steps, jnp.int32), 0), quiet)
-        rungs = _ladder(policy, solver)
-        end = iterate(frozen, frozen.start(init, True), rungs, 0, limits)
+        problem, start, spent = self.prepared(init, solver, limits)
+        rungs, left = _ladder(policy, solver), limits._replace(steps=limits.steps - spent)
+        end = iterate(lax.stop_gradient(problem), start, rungs, 0, left)
         converged = end.converged & may_run
         settings = rungs, end.rung, limits._replace(tol=tol + policy.rounding / 16)
-        x = attach_implicit_gradient(self, end.x, converged, settings, throw=throw)
-        return Solution(
-            x, jax.tree.map(stationary, x), end.steps, end.residual, converged, ~converged
-        )
+        x = attach_implicit_gradient(problem, end.x, converged, settings, throw=throw)
+        still = jax.tree.map(stationary, x)
+        solution = Solution(x, still, end.steps + spent, end.residual, converged, ~converged)
+        return solution, problem.estimate(solution, True)
 
 
 def _ladder(policy: Policy, solver: Converge) -> jax.Array:
@@ -178,9 +186,7 @@ def _run(
     status = jnp.where(valid, obstacle, Status.INVALID_INPUT)
 
     model, alphas, init = frozen_unless(status == 0, (model, alphas, init))
-    problem = model.propagation(alphas)
-    solution = problem.solve(solver, init, status == 0, throw)
-    found = problem.estimate(solution, isinstance(solver, Converge))
+    solution, found = model.propagation(alphas).solve(solver, init, status == 0, throw)
     is_lost = solution.failed | ~jnp.isfinite(found.log_z)
     status = jnp.where((status == 0) & is_lost, Status.NOT_CONVERGED, status).astype(jnp.int32)
     arrays, log_z = as_reported((found.arrays, found.log_z), status)

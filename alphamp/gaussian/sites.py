@@ -1,6 +1,7 @@
 """EP's update of the sites of a `LatentGaussian`."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +10,16 @@ from jax import lax
 from alphamp.gaussian import cavities
 from alphamp.gaussian.cavities import Removal
 from alphamp.gaussian.densities import Gaussian
+from alphamp.gaussian.kernel_prior import KernelPrior
 from alphamp.gaussian.likelihood import Likelihood
+from alphamp.gaussian.newton import FEWEST_SITES, head_start
 from alphamp.gaussian.prior import Marginals, Prior
 from alphamp.gaussian.problem import TURNS, Estimate, Propagation
 from alphamp.gaussian.tilt import Landmarks, Power, times
 from alphamp.numerics.primitives import stationary
 from alphamp.numerics.truncation import LOG_ROOT_TWO_PI
 from alphamp.solvers.converge import Converge
+from alphamp.solvers.iteration import Limits
 from alphamp.solvers.problem import Policy, Solution
 from alphamp.solvers.status import Status
 from alphamp.solvers.unroll import Unroll
@@ -47,6 +51,16 @@ class SiteProblem(Propagation):
         seen = lax.stop_gradient((self.prior.mean, self.prior.variance))
         return Sites(zeros + init[0], zeros + init[1], zeros, *seen)
 
+    def prepared(self, init: Any, solver: Converge, limits: Limits) -> tuple[Self, Sites, Any]:
+        frozen, start = lax.stop_gradient(self), super().prepared(init, solver, limits)[1]
+        is_free = solver.accelerate and solver.schedule is None and solver.damping is None
+        if not (is_free and isinstance(self.prior, KernelPrior) and len(start.mean) >= FEWEST_SITES):
+            return self, start, 0
+        start, steps = head_start(frozen, start, limits.tol, limits.steps)
+        # If that is the answer, the solver's test and log Z need only one factorisation.
+        known = start.precision, frozen.prior.factor(start.precision)
+        return replace(self, prior=replace(self.prior, known=known)), start, steps
+
     def obstacle(self) -> jax.Array:
         is_hard = self.likelihood.is_hard(self.marks)
         is_excluded = jnp.any(is_hard & (self.alpha is not None and self.alpha <= 0))
@@ -71,7 +85,9 @@ class SiteProblem(Propagation):
 
     def update(self, x: Sites) -> Sites:
         x = x._replace(precision=self._usable(x))
-        found = self.prior.marginals(x.precision, x.shift)
+        return self.updated(x, self.prior.marginals(x.precision, x.shift))
+
+    def updated(self, x: Sites, found: Marginals) -> Sites:
         removal, alpha, is_improper = self._removal(x, found)
         mean, variance = removal.cavity(alpha)
         tilt = self.likelihood.tilt(mean, variance, alpha, self.marks)
@@ -91,9 +107,7 @@ class SiteProblem(Propagation):
         return Sites(precision, shift, strikes, *lax.stop_gradient((found.mean, found.variance)))
 
     def residual(self, x: Sites, updated: Sites) -> jax.Array:
-        sd = jnp.sqrt(updated.variance)
-        precision, force, noise = cavities.site_change(x, updated, updated.mean)
-        changes = precision * updated.variance + cavities.beyond_rounding(force * sd, noise * sd)
+        changes = cavities.site_change(x, updated, updated.mean, updated.variance)
         # Many sites on few variables each change little, but their changes add up.
         dimensions = jnp.maximum(1, jnp.abs(updated.precision * updated.variance).sum())
         change = jnp.maximum(changes.max(), changes.sum() / dimensions)
@@ -128,7 +142,8 @@ class SiteProblem(Propagation):
 
     def estimate(self, solution: Solution, is_fixed_point: bool) -> Estimate:
         x, still = self._proper(solution.x), self._proper(solution.stationary_x)
-        found = self.prior.marginals(*still[:2])
+        factor = self.prior.factor(x.precision)
+        found = self.prior.marginals(*still[:2], factor)
         # At a fixed point log Z is stationary in the marginals too, which spares two n^3 products.
         at = jax.tree.map(stationary, found[:4]) if is_fixed_point else found[:4]
         removal, alpha, is_improper = self._removal(still, Marginals(*at, *found[4:]))
@@ -138,17 +153,19 @@ class SiteProblem(Propagation):
         )
         is_lowered = cavities.is_lowered(x.strikes) | is_improper | ~jnp.asarray(tilt.is_proper)
         counts = (x.strikes != 0) | is_lowered, is_lowered, removal.is_far()
-        return Estimate(x[:2], found.log_mass + terms.sum(), *map(jnp.sum, counts))
+        arrays = *x[:2], *self.prior.marginals(*x[:2], factor)[:2]
+        return Estimate(arrays, found.log_mass + terms.sum(), *map(jnp.sum, counts))
 
 
 class ExactSites(SiteProblem):
     """A Gaussian likelihood is its own site."""
 
-    def solve(self, solver: Converge | Unroll, init: Any, may_run: Any, throw: bool) -> Solution:
+    def solve(self, solver: Converge | Unroll, init: Any, may_run: Any, throw: bool) -> tuple[Solution, Estimate]:
         likelihood: Any = self.likelihood
         x = self.start((1 / likelihood.variance, likelihood.y / likelihood.variance), False)
         zero = jnp.zeros((), x.mean.dtype)
-        return Solution(x, x, jnp.int32(0), zero, jnp.array(True), jnp.array(False))
+        solution = Solution(x, x, jnp.int32(0), zero, jnp.array(True), jnp.array(False))
+        return solution, self.estimate(solution, True)
 
     def obstacle(self) -> jax.Array:
         is_valid = self.prior.is_semidefinite() & ~jnp.any(self.likelihood.is_hard(self.marks))
@@ -161,7 +178,7 @@ class ExactSites(SiteProblem):
         misfit = found.force * found.force / x.precision
         terms = (jnp.log(x.precision) - misfit) / 2 - LOG_ROOT_TWO_PI
         far_tails = self._removal(x, found)[0].is_far().sum()
-        return Estimate(x[:2], found.log_mass + terms.sum(), 0, 0, far_tails)
+        return Estimate((*x[:2], *found[:2]), found.log_mass + terms.sum(), 0, 0, far_tails)
 
 
 def site_problem(prior: Prior, likelihood: Likelihood, alpha: Power) -> SiteProblem:

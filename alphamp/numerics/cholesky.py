@@ -1,45 +1,76 @@
-"""Cholesky factors of matrices that rounding may have left slightly indefinite."""
+"""Cholesky factors U of symmetric matrices, U.T @ U, and their inverses.
+
+They are upper triangular because LAPACK reads columns: it then takes and returns XLA's rows as they
+lie, and a transposing copy costs about as much as the factorisation.
+"""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-_BLOCK = 128
+_LARGEST_BLOCK = 256
 
 
 def dot(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.matmul(a, b, precision="highest")
 
 
+def with_diagonal(matrix: jax.Array, diagonal: jax.Array | float) -> jax.Array:
+    """Written in place, where a mask would pass over the whole matrix."""
+    places = jnp.arange(len(matrix))
+    return matrix.at[places, places].set(diagonal, unique_indices=True, mode="promise_in_bounds")
+
+
 def cholesky(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The factor of the lower triangle, and whether it exists."""
-    factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
-    return factor, jnp.isfinite(jnp.diagonal(factor)).all()
+    """The factor, and whether it exists."""
+    upper = lax.linalg.cholesky(matrix.T, symmetrize_input=False).T
+    return upper, jnp.isfinite(upper[-1, -1])
 
 
-def jittered_cholesky(matrix: jax.Array, most: float) -> tuple[jax.Array, jax.Array]:
-    """The factor of matrix + jitter * its diagonal, and the jitter: 0 unless that fails.
+def jittered_cholesky(
+    matrix_with: Callable[[jax.Array], jax.Array], like: jax.Array, most: float
+) -> tuple[jax.Array, jax.Array]:
+    """The factor of `matrix_with(jitter)`, and the jitter: 0 unless rounding makes that fail.
 
     The factor is NaN if a jitter of about `most` is too little.
     """
-    eps, is_diagonal = jnp.finfo(matrix.dtype).eps, jnp.eye(len(matrix), dtype=bool)
 
     def attempt(state: tuple) -> tuple:
-        jitter = jnp.where(state[1] < 0, 0, jnp.maximum(4 * state[1], 4 * eps))
-        factor, exists = cholesky(jnp.where(is_diagonal, matrix * (1 + jitter), matrix))
-        return factor, jitter, ~exists & (jitter < most)
+        jitter = jnp.where(state[1] < 0, 0, jnp.maximum(4 * state[1], 4 * jnp.finfo(like.dtype).eps))
+        upper, exists = cholesky(matrix_with(jitter))
+        return upper, jitter, ~exists & (jitter < most)
 
-    first = matrix, jnp.array(-1, matrix.dtype), jnp.array(True)
+    first = lax.empty(like.shape, like.dtype), jnp.array(-1, like.dtype), jnp.array(True)
     return lax.while_loop(lambda state: state[2], attempt, first)[:2]
 
 
-def triangular_inverse(lower: jax.Array) -> jax.Array:
-    """By halves, which skips most of the zeros that a triangular solve would work through."""
-    size = len(lower)
-    if size <= 2 * _BLOCK:
-        identity = jnp.eye(size, dtype=lower.dtype)
-        return lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+def _divided(rhs: jax.Array, upper: jax.Array, on_left: bool, transposed: bool = False) -> jax.Array:
+    """upper^-1 @ rhs or rhs @ upper^-1, perhaps with upper.T."""
+    return lax.linalg.triangular_solve(
+        upper.T, rhs.T, left_side=not on_left, lower=True, transpose_a=transposed
+    ).T
+
+
+def triangular_inverse(upper: jax.Array, depth: int = 2) -> jax.Array:
+    """By halves, which skips most of the zeros that one solve would work through.
+
+    It has no matrix products: on a CPU, their threads and LAPACK's get in each other's way.
+    """
+    size = len(upper)
+    if size <= _LARGEST_BLOCK or not depth:
+        return _divided(jnp.eye(size, dtype=upper.dtype), upper, False)
     half = size // 2
-    first, second = triangular_inverse(lower[:half, :half]), triangular_inverse(lower[half:, half:])
-    corner = -dot(second, dot(lower[half:, :half], first))
-    return jnp.block([[first, jnp.zeros((half, size - half), lower.dtype)], [corner, second]])
+    first, second = upper[:half, :half], upper[half:, half:]
+    corner = _divided(_divided(-upper[:half, half:], first, True), second, False)
+    blocks = triangular_inverse(first, depth - 1), corner, triangular_inverse(second, depth - 1)
+    inverse = jnp.zeros_like(upper)
+    for block, place in zip(blocks, ((0, 0), (0, half), (half, half)), strict=True):
+        inverse = lax.dynamic_update_slice(inverse, block, place)
+    return inverse
+
+
+def full_inverse(upper: jax.Array, inverse: jax.Array) -> jax.Array:
+    """Of the matrix itself, from its factor and the factor's inverse."""
+    return _divided(inverse, upper, False, transposed=True)
