@@ -16,8 +16,9 @@ from alphamp.solvers.unroll import Unroll
 
 EXPLANATIONS = {
     Status.NOT_CONVERGED: (
-        "expectation propagation did not converge. Try alpha = 0.5, a larger max_steps or float64, "
-        "and check that no hard constraints contradict each other; throw=False returns the last "
+        "expectation propagation did not converge. Rounding may swamp the answer, as when a prior "
+        "variance is huge beside the noise: use float64. Or try alpha = 0.5 or a larger max_steps, "
+        "and check that no hard constraints contradict each other. throw=False returns the last "
         "iterate"
     ),
     Status.IMPOSSIBLE_EVIDENCE: (

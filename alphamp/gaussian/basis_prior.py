@@ -52,6 +52,7 @@ class BasisPrior(Prior):
     unit: jax.Array  # the covariance of w
     features: jax.Array  # u = mean + features @ w
     least_eigenvalue: jax.Array  # of the correlations
+    rounding: jax.Array  # of the variances, where that matters
 
     @classmethod
     def of(cls, mean: jax.Array, cov: jax.Array, design: jax.Array | None) -> Self:
@@ -63,8 +64,9 @@ class BasisPrior(Prior):
         if is_diagonal:
             values, vectors = jnp.diagonal(scaled), jnp.eye(len(cov), dtype=cov.dtype)
         else:
-            values, vectors = jnp.linalg.eigh(scaled)
-        lengths = jnp.sqrt(jnp.maximum(values, eps * eps))
+            vectors = jnp.linalg.eigh(scaled)[1]
+            values = (vectors * dot(scaled, vectors)).sum(0)  # more accurate where they are small
+        lengths = jnp.sqrt(jnp.where(values > 2 * eps, values, eps * eps))
         basis, dual = sd[:, None] * vectors * lengths, (vectors / lengths).T / sd
         features = basis
         if design is not None:
@@ -76,7 +78,9 @@ class BasisPrior(Prior):
             basis, dual = dot(basis, turn), dot(turn.T, dual)
             features = dot(design, basis)
         unit = jnp.eye(len(cov), dtype=cov.dtype) + dot(dot(dual, cov - fixed), dual.T)
-        return cls(mean, (features**2).sum(1), basis, dual, unit, features, values.min())
+        variance, least = (features**2).sum(1), values.min()
+        rounding = jnp.where((design is None) & (least < 100 * eps), eps * variance, 0)
+        return cls(mean, variance, basis, dual, unit, features, least, lax.stop_gradient(rounding))
 
     def is_semidefinite(self) -> jax.Array:
         return self.least_eigenvalue >= -indefiniteness_allowed(len(self.basis))
@@ -92,7 +96,9 @@ class BasisPrior(Prior):
         variance = _quadratic(self.features, cov)
         log_mass = -(dot(w, dot(pull, gain)) + log_det) / 2
         force = shift - precision * mean
-        return Marginals(mean, variance, 1 - precision * variance, force, log_mass, is_proper > 0)
+        rest = 1 - precision * variance
+        blur = jnp.abs(self.rounding * precision * jnp.clip(rest, 0, 1)) * is_proper
+        return Marginals(mean, variance, rest, force, log_mass, is_proper > 0, blur)
 
     def posterior_cov(self, precision: jax.Array) -> jax.Array:
         cov = _posterior(self.unit, self._information(precision))[0]

@@ -56,7 +56,7 @@ class LogProb(Likelihood):
     def is_hard(self, marks: Landmarks) -> Any:
         return marks.is_hard
 
-    def first_sites(self, marks: Landmarks) -> tuple[Any, Any]:
+    def first_sites(self, marks: Landmarks, is_crowded: bool) -> tuple[Any, Any]:
         precision, shift = marks.as_sites()
         return jnp.where(marks.jumps, 0, precision), jnp.where(marks.jumps, 0, shift)
 

@@ -103,7 +103,7 @@ class Poisson(Likelihood):
         count = self.y + 0.5
         return Landmarks((jnp.log(count / self.exposure),), (lax.rsqrt(count),))
 
-    def first_sites(self, marks: Landmarks) -> tuple[Any, Any]:
+    def first_sites(self, marks: Landmarks, is_crowded: bool) -> tuple[Any, Any]:
         return marks.as_sites()
 
 
@@ -133,7 +133,7 @@ class StudentT(Likelihood):
     def landmarks(self, mean: jax.Array, variance: jax.Array) -> Landmarks:
         return Landmarks((self.y,), (self.scale,))
 
-    def first_sites(self, marks: Landmarks) -> tuple[Any, Any]:
+    def first_sites(self, marks: Landmarks, is_crowded: bool) -> tuple[Any, Any]:
         return marks.as_sites()
 
 
@@ -178,7 +178,7 @@ class Clutter(Likelihood):
         sd, reach = jnp.sqrt(self.variance), jnp.sqrt(2 * jnp.clip(signal - clutter, 0.5, 1e4))
         return Landmarks((self.y - reach * sd, self.y + reach * sd), (sd, sd))
 
-    def first_sites(self, marks: Landmarks) -> tuple[Any, Any]:
+    def first_sites(self, marks: Landmarks, is_crowded: bool) -> tuple[Any, Any]:
         return marks.as_sites()
 
     def tilt(self, mean: jax.Array, variance: jax.Array, alpha: Power, marks: Landmarks) -> Tilt:

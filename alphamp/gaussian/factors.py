@@ -18,7 +18,7 @@ from alphamp.gaussian.likelihood import Likelihood, check_likelihood
 from alphamp.gaussian.thresholds import Interval
 from alphamp.gaussian.tilt import Landmarks, Power, log_over, times
 from alphamp.numerics.folding import fold
-from alphamp.numerics.primitives import materialise
+from alphamp.numerics.primitives import is_traced, materialise
 
 _LONGEST_WRITTEN_OUT = 4
 
@@ -141,6 +141,11 @@ class Linear(Projected):
         variance: ArrayLike = 0.0,
     ) -> None:
         super().__init__(scopes, _difference_unless(weights, scopes), Gaussian(value, variance))
+        is_alone = (self.scopes >= 0).sum(1) < 2
+        if not is_traced(variance) and np.any(is_alone & (np.asarray(variance) == 0)):
+            raise ValueError(
+                "Linear: a factor on one variable needs a variance; a small one will do"
+            )
 
 
 class GreaterThan(Projected):

@@ -12,7 +12,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from alphamp.gaussian.prior import Marginals, Prior, correlation, indefiniteness_allowed
-from alphamp.numerics.cholesky import cholesky, dot, jittered_cholesky, full_inverse, with_diagonal, triangular_inverse
+from alphamp.numerics.cholesky import (
+    cholesky,
+    cholesky_solve,
+    dot,
+    full_inverse,
+    jittered_cholesky,
+    triangular_inverse,
+    with_diagonal,
+)
 from alphamp.numerics.primitives import for_all_members
 
 
@@ -23,6 +31,7 @@ class _Factor(NamedTuple):
     variance: jax.Array
     rest: jax.Array
     log_det: jax.Array
+    jitter: jax.Array
 
 
 def _factor(cov: jax.Array, precision: jax.Array) -> _Factor:
@@ -39,22 +48,18 @@ def _factor(cov: jax.Array, precision: jax.Array) -> _Factor:
     rest = later + 1 / pivots**2
     share = jnp.where(rest < 0.5, 1 - rest, gain / (1 + gain) - later)
     variance = jnp.maximum(share / precision, jnp.where(rest < 0.5, 0, info.eps * prior))
-    return _Factor(root, upper, inverse, variance, rest, 2 * jnp.log(pivots).sum())
+    return _Factor(root, upper, inverse, variance, rest, 2 * jnp.log(pivots).sum(), jitter)
 
 
 def _solve(cov: jax.Array, precision: jax.Array, factor: _Factor, rhs: jax.Array) -> jax.Array:
     """(I + S K)^-1 rhs."""
     shape = (-1, *(1,) * (rhs.ndim - 1))
-    root, inverse = factor.root.reshape(shape), factor.inverse
-
-    def by_inverse(y: jax.Array) -> jax.Array:
-        return dot(inverse, dot(y.T, inverse).T)
-
+    root = factor.root.reshape(shape)
     return lax.custom_linear_solve(
         lambda x: x + precision.reshape(shape) * dot(cov, x),
         rhs,
-        lambda _, y: root * by_inverse(y / root),
-        lambda _, y: by_inverse(y * root) / root,
+        lambda _, y: root * cholesky_solve(factor.upper, y / root),
+        lambda _, y: cholesky_solve(factor.upper, y * root) / root,
     )
 
 
@@ -123,11 +128,13 @@ class KernelPrior(Prior):
         variance, rest, log_det = _diagonals(self.cov, precision, factor)
         force = _solve(self.cov, precision, factor, shift - precision * self.mean)
         # A site that outweighs the prior says more accurately where the mean is.
-        rules = rest < 0.5
+        rules = precision * self.variance > 1
         by_site = (shift - force) / jnp.where(rules, precision, 1)
         mean = jnp.where(rules, by_site, self.mean + dot(self.cov, force))
         log_mass = -(dot(force, mean - self.mean) + log_det) / 2
-        return Marginals(mean, variance, rest, force, log_mass, jnp.isfinite(log_mass))
+        rounding = jnp.finfo(mean.dtype).eps + factor.jitter
+        blur = lax.stop_gradient(rounding * self.variance * precision * rest)
+        return Marginals(mean, variance, rest, force, log_mass, jnp.isfinite(log_mass), blur)
 
     def posterior_cov(self, precision: jax.Array, factor: Any = None) -> jax.Array:
         return _matrices(self.cov, precision, factor or self.factor(precision))[1]

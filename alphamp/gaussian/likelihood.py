@@ -35,8 +35,11 @@ class Likelihood(Checked):
         """The moments of N(u; mean, variance) f(u)^alpha."""
         return quadrature.tilt(self, mean, variance, 1.0 if alpha is None else alpha, marks)
 
-    def first_sites(self, marks: Landmarks) -> tuple[Any, Any]:
-        """The precision and shift that `Converge` starts from."""
+    def first_sites(self, marks: Landmarks, is_crowded: bool) -> tuple[Any, Any]:
+        """The precision and shift that `Converge` starts from.
+
+        Sites that outnumber the variables would overshoot together from a flat start.
+        """
         return 0.0, 0.0
 
     def is_hard(self, marks: Landmarks) -> Any:

@@ -37,8 +37,6 @@ def first_guess(variance: jax.Array) -> jax.Array:
 
 
 class MessageProblem(Propagation):
-    default_steps = 10_000
-
     mean: jax.Array
     precision: jax.Array  # 0 for a variable without a prior
     guess: jax.Array
@@ -89,7 +87,9 @@ class MessageProblem(Propagation):
         step = jnp.where(stiffness > 0, pull / jnp.where(stiffness > 0, stiffness, 1), 0)
         return tuple(
             own._replace(shift=own.shift + jnp.where(moving, own.precision * distance, 0))
-            for own, moving, distance in zip(updated, moves, self.wiring.from_parts(step), strict=True)
+            for own, moving, distance in zip(
+                updated, moves, self.wiring.from_parts(step), strict=True
+            )
         )
 
     def update(self, x: State) -> State:
@@ -108,7 +108,11 @@ class MessageProblem(Propagation):
         change = self.wiring.collect(list(changes), jnp.zeros_like(self.mean))
         pairs = zip(x, updated, strict=True)
         unsettled = [cavities.is_undecided(old.strikes, new.strikes) for old, new in pairs]
-        return largest_magnitude(change) + jnp.array([~beliefs.is_proper.all(), *unsettled]).any()
+        change = largest_magnitude(change) + jnp.array([~beliefs.is_proper.all(), *unsettled]).any()
+        # Contradictory constraints squeeze a belief until the floats give out.
+        info = jnp.finfo(change.dtype)
+        least = jnp.maximum((info.eps * beliefs.mean) ** 2 / 16, info.tiny**0.45)
+        return jnp.where((beliefs.variance > least).all(), change, jnp.inf)
 
     def summary(self, x: State) -> tuple[jax.Array, jax.Array]:
         _, beliefs = self._beliefs(x)
@@ -117,7 +121,7 @@ class MessageProblem(Propagation):
     def policy(self) -> Policy:
         dtype = self.mean.dtype
         gentle = [g.is_tame & jnp.all(g.alpha is None or g.alpha >= 0.5) for g in self.groups]
-        damping = jnp.where(jnp.array(gentle, bool).all(), DAMP, 0.3).astype(dtype)
+        damping = jnp.where(jnp.array(gentle, bool).all(), 0.2, 0.3).astype(dtype)
         rounding = jnp.asarray(1000 * jnp.finfo(dtype).eps, dtype)
         return Policy(damping, rounding, jnp.int32(0), TURNS, jnp.inf)
 
@@ -148,8 +152,3 @@ def _retreat(old: Messages, new: Messages, is_proper: jax.Array) -> Messages:
     pairs = zip(old[:2], new[:2], strict=True)
     precision, shift = (jnp.where(is_blamed, before / 4, after) for before, after in pairs)
     return Messages(precision, shift, cavities.with_strike(new.strikes, is_blamed.any(0)))
-
-
-import os
-
-DAMP = float(os.environ.get("DAMP", 0.1))

@@ -72,7 +72,9 @@ def _expansion(prior: KernelPrior, x: Any, is_rough: jax.Array) -> _Expansion:
     return lax.switch(way, ways[: 2 if dtype == jnp.float32 else 3])
 
 
-def head_start(problem: Any, start: Any, tol: jax.Array, most_steps: jax.Array) -> tuple[Any, jax.Array]:
+def head_start(
+    problem: Any, start: Any, tol: jax.Array, most_steps: jax.Array
+) -> tuple[Any, jax.Array]:
     """Better sites for a `SiteProblem`, and the number of factorisations that they took."""
     damping, far = problem.policy().damping, jnp.full_like(tol, jnp.inf)
 
@@ -97,7 +99,12 @@ def head_start(problem: Any, start: Any, tol: jax.Array, most_steps: jax.Array) 
         x, residual = inner[1:3]
         # The next residual would be below this one's square.
         goes_on = (residual**2 > 10 * tol) & ((residual < last_residual) | (rounds < 3))
-        return x, residual, rounds + 1, goes_on & (rounds + 1 < jnp.minimum(most_steps, _MOST_ROUNDS))
+        return (
+            x,
+            residual,
+            rounds + 1,
+            goes_on & (rounds + 1 < jnp.minimum(most_steps, _MOST_ROUNDS)),
+        )
 
     state = lax.while_loop(lambda state: state[-1], run_round, (start, far, 0, most_steps > 0))
     return state[0], jnp.asarray(state[2], jnp.int32)

@@ -57,7 +57,9 @@ class LatentPosterior(Result):
             cross_cov: instead, for a Gaussian process: their prior covariance with x, (m, d).
             prior_variance, prior_mean: their own prior, with `cross_cov`; (m,) or scalars.
         """
-        if (cross_cov is None) != (prior_variance is None) or (design is None) == (cross_cov is None):
+        if (cross_cov is None) != (prior_variance is None) or (design is None) == (
+            cross_cov is None
+        ):
             raise TypeError("predict takes either design, or both cross_cov and prior_variance")
         name, rows = ("design", design) if cross_cov is None else ("cross_cov", cross_cov)
         rows, size = as_parameter(rows, name), self.model.mean.shape[-1]

@@ -16,7 +16,9 @@ class Marginals(NamedTuple):
     rest: jax.Array  # 1 - the site's precision x variance
     force: jax.Array  # the site's shift - its precision x mean
     log_mass: jax.Array  # of prior x sites, with each site scaled to be 1 at the mean
-    is_proper: jax.Array
+    is_proper: Any
+    # The rounding of the prior's variance, over the variance with which the site is predicted.
+    blur: Any = 0.0
 
 
 class Prior(eqx.Module):
@@ -33,7 +35,9 @@ class Prior(eqx.Module):
         return None
 
     @abc.abstractmethod
-    def marginals(self, precision: jax.Array, shift: jax.Array, factor: Any = None) -> Marginals: ...
+    def marginals(
+        self, precision: jax.Array, shift: jax.Array, factor: Any = None
+    ) -> Marginals: ...
 
     @abc.abstractmethod
     def posterior_cov(self, precision: jax.Array) -> jax.Array: ...

@@ -13,7 +13,7 @@ from alphamp.gaussian.checks import Checked, is_valid
 from alphamp.gaussian.tilt import Power
 from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.primitives import stationary
-from alphamp.solvers.converge import Converge
+from alphamp.solvers.converge import DEFAULT_MAX_STEPS, Converge
 from alphamp.solvers.implicit import attach_implicit_gradient
 from alphamp.solvers.iteration import Limits, iterate
 from alphamp.solvers.ladder import Rung, ladder
@@ -37,7 +37,7 @@ class Propagation(Problem):
     """EP's fixed point, for one model and its alphas."""
 
     may_drift = False
-    default_steps: ClassVar[int]
+    default_steps: ClassVar[int] = DEFAULT_MAX_STEPS
 
     @abc.abstractmethod
     def start(self, init: Any, may_guess: bool) -> State: ...

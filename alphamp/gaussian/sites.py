@@ -20,9 +20,14 @@ from alphamp.numerics.primitives import stationary
 from alphamp.numerics.truncation import LOG_ROOT_TWO_PI
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.iteration import Limits
-from alphamp.solvers.problem import Policy, Solution
+from alphamp.solvers.problem import Policy, Solution, damp
 from alphamp.solvers.status import Status
 from alphamp.solvers.unroll import Unroll
+
+
+def _is_clear(blur: Any) -> jax.Array:
+    """Whether rounding leaves the means good to about a third of a standard deviation."""
+    return jnp.sum(blur * blur) < 0.1**2
 
 
 class Sites(NamedTuple):
@@ -34,6 +39,7 @@ class Sites(NamedTuple):
     # The marginals that the update saw. They are the scale on which its change is judged.
     mean: jax.Array
     variance: jax.Array
+    blur: jax.Array
 
 
 class SiteProblem(Propagation):
@@ -47,14 +53,17 @@ class SiteProblem(Propagation):
     def start(self, init: Any, may_guess: bool) -> Sites:
         zeros = jnp.zeros_like(self.prior.mean)
         if init is None:
-            init = self.likelihood.first_sites(self.marks) if may_guess else (0.0, 0.0)
+            is_crowded = not isinstance(self.prior, KernelPrior)
+            init = self.likelihood.first_sites(self.marks, is_crowded) if may_guess else (0.0, 0.0)
         seen = lax.stop_gradient((self.prior.mean, self.prior.variance))
-        return Sites(zeros + init[0], zeros + init[1], zeros, *seen)
+        return Sites(zeros + init[0], zeros + init[1], zeros, *seen, zeros)
 
     def prepared(self, init: Any, solver: Converge, limits: Limits) -> tuple[Self, Sites, Any]:
         frozen, start = lax.stop_gradient(self), super().prepared(init, solver, limits)[1]
         is_free = solver.accelerate and solver.schedule is None and solver.damping is None
-        if not (is_free and isinstance(self.prior, KernelPrior) and len(start.mean) >= FEWEST_SITES):
+        if not (
+            is_free and isinstance(self.prior, KernelPrior) and len(start.mean) >= FEWEST_SITES
+        ):
             return self, start, 0
         start, steps = head_start(frozen, start, limits.tol, limits.steps)
         # If that is the answer, the solver's test and log Z need only one factorisation.
@@ -96,22 +105,32 @@ class SiteProblem(Propagation):
 
         step = cavities.restraint(alpha, (precision - x.precision) * found.variance)
         is_finite = jnp.isfinite(precision) & jnp.isfinite(shift)
-        # Where the posterior is improper, the negative sites are to blame.
-        retreat = jnp.where(~found.is_proper & (x.precision < 0), 0.25, 1)
+        # If the posterior is improper, the negative sites are to blame; or else rounding is.
+        is_blamed = ~found.is_proper & ((x.precision < 0) | (x.precision >= 0).all())
         precision, shift = (
-            jnp.where(found.is_proper & is_finite, step * new + (1 - step) * old, retreat * old)
+            jnp.where(
+                found.is_proper & is_finite, damp(old, new, 1 - step), old / (1 + 3 * is_blamed)
+            )
             for new, old in ((precision, x.precision), (shift, x.shift))
         )
-        is_improper = found.is_proper & (is_improper | ~jnp.asarray(tilt.is_proper) | ~is_finite)
+        is_improper = jnp.where(
+            found.is_proper,
+            is_improper | ~jnp.asarray(tilt.is_proper),
+            x.precision * x.variance < -0.1,
+        )
         strikes = cavities.with_strike(x.strikes, is_improper)
-        return Sites(precision, shift, strikes, *lax.stop_gradient((found.mean, found.variance)))
+        blur = jnp.where(is_finite | ~found.is_proper, found.blur, 1).astype(mean.dtype)
+        seen = (jnp.where(found.is_proper, *pair) for pair in zip(found[:2], x[3:5], strict=True))
+        return Sites(precision, shift, strikes, *lax.stop_gradient((*seen, blur)))
 
     def residual(self, x: Sites, updated: Sites) -> jax.Array:
         changes = cavities.site_change(x, updated, updated.mean, updated.variance)
+        changes = jnp.maximum(changes - 4 * updated.blur, 0)
         # Many sites on few variables each change little, but their changes add up.
         dimensions = jnp.maximum(1, jnp.abs(updated.precision * updated.variance).sum())
         change = jnp.maximum(changes.max(), changes.sum() / dimensions)
-        return change + cavities.is_undecided(x.strikes, updated.strikes)
+        change += cavities.is_undecided(x.strikes, updated.strikes)
+        return jnp.where(_is_clear(updated.blur), change, jnp.inf)
 
     def summary(self, x: Sites) -> tuple[jax.Array, jax.Array]:
         scale = jnp.where(self.prior.variance > 0, self.prior.variance, 1)
@@ -122,12 +141,14 @@ class SiteProblem(Propagation):
         is_gentle = self.alpha is None or jnp.all(self.alpha >= 0.5)
         damping = jnp.where(is_gentle & self.likelihood.is_log_concave, 0.0, 0.3).astype(dtype)
         stiffness = (self.prior.variance / self.marks.scales[0] ** 2).sum()
-        rounding = jnp.minimum(jnp.finfo(dtype).eps * (1000 + 4 * stiffness), 0.01).astype(dtype)
+        rounding = jnp.minimum(jnp.finfo(dtype).eps * (1000 + stiffness / 100), 1e-3).astype(dtype)
         turns = min(TURNS, len(self.prior.mean))
         return Policy(damping, rounding, jnp.int32(0), turns, jnp.inf)
 
     def colours(self) -> Sites:
-        return Sites(*[jnp.arange(len(self.prior.mean), dtype=jnp.int32) % TURNS] * 5)
+        return Sites(
+            *[jnp.arange(len(self.prior.mean), dtype=jnp.int32) % TURNS] * len(Sites._fields)
+        )
 
     def _proper(self, x: Sites) -> Sites:
         """Only a solve that was cut short can end improper. Its negative sites are left out."""
@@ -160,25 +181,23 @@ class SiteProblem(Propagation):
 class ExactSites(SiteProblem):
     """A Gaussian likelihood is its own site."""
 
-    def solve(self, solver: Converge | Unroll, init: Any, may_run: Any, throw: bool) -> tuple[Solution, Estimate]:
+    def solve(
+        self, solver: Converge | Unroll, init: Any, may_run: Any, throw: bool
+    ) -> tuple[Solution, Estimate]:
         likelihood: Any = self.likelihood
         x = self.start((1 / likelihood.variance, likelihood.y / likelihood.variance), False)
-        zero = jnp.zeros((), x.mean.dtype)
-        solution = Solution(x, x, jnp.int32(0), zero, jnp.array(True), jnp.array(False))
-        return solution, self.estimate(solution, True)
+        found = self.prior.marginals(x.precision, x.shift)
+        # From the force, because the gap between y and the mean may be lost to rounding.
+        misfit = found.force * found.force / x.precision
+        log_z = found.log_mass + ((jnp.log(x.precision) - misfit) / 2 - LOG_ROOT_TWO_PI).sum()
+        far_tails = self._removal(x, found)[0].is_far().sum()
+        is_clear = found.is_proper & _is_clear(found.blur)
+        solution = Solution(x, x, jnp.int32(0), jnp.zeros_like(log_z), is_clear, ~is_clear)
+        return solution, Estimate((*x[:2], *found[:2]), log_z, 0, 0, far_tails)
 
     def obstacle(self) -> jax.Array:
         is_valid = self.prior.is_semidefinite() & ~jnp.any(self.likelihood.is_hard(self.marks))
         return jnp.where(is_valid, Status.OK, Status.INVALID_INPUT)
-
-    def estimate(self, solution: Solution, is_fixed_point: bool) -> Estimate:
-        x = solution.x
-        found = self.prior.marginals(x.precision, x.shift)
-        # From the force, because the gap between y and the mean may be lost to rounding.
-        misfit = found.force * found.force / x.precision
-        terms = (jnp.log(x.precision) - misfit) / 2 - LOG_ROOT_TWO_PI
-        far_tails = self._removal(x, found)[0].is_far().sum()
-        return Estimate((*x[:2], *found[:2]), found.log_mass + terms.sum(), 0, 0, far_tails)
 
 
 def site_problem(prior: Prior, likelihood: Likelihood, alpha: Power) -> SiteProblem:

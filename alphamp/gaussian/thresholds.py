@@ -43,6 +43,9 @@ class Probit(_Labels):
     def landmarks(self, mean: jax.Array, variance: jax.Array) -> Landmarks:
         return Landmarks((0.0,), (1.0,))
 
+    def first_sites(self, marks: Landmarks, is_crowded: bool) -> tuple[Any, Any]:
+        return is_crowded * 2 / np.pi, is_crowded * self.y * (2 / np.pi) ** 0.5
+
     def tilt(self, mean: jax.Array, variance: jax.Array, alpha: Power, marks: Landmarks) -> Tilt:
         if alpha is not None:
             return super().tilt(mean, variance, alpha, marks)
@@ -58,6 +61,9 @@ class Logistic(_Labels):
 
     def landmarks(self, mean: jax.Array, variance: jax.Array) -> Landmarks:
         return Landmarks((0.0,), (2.0,))
+
+    def first_sites(self, marks: Landmarks, is_crowded: bool) -> tuple[Any, Any]:
+        return is_crowded / 4, is_crowded * self.y / 2
 
 
 @jax.custom_jvp

@@ -38,7 +38,9 @@ def jittered_cholesky(
     """
 
     def attempt(state: tuple) -> tuple:
-        jitter = jnp.where(state[1] < 0, 0, jnp.maximum(4 * state[1], 4 * jnp.finfo(like.dtype).eps))
+        jitter = jnp.where(
+            state[1] < 0, 0, jnp.maximum(4 * state[1], 4 * jnp.finfo(like.dtype).eps)
+        )
         upper, exists = cholesky(matrix_with(jitter))
         return upper, jitter, ~exists & (jitter < most)
 
@@ -46,7 +48,9 @@ def jittered_cholesky(
     return lax.while_loop(lambda state: state[2], attempt, first)[:2]
 
 
-def _divided(rhs: jax.Array, upper: jax.Array, on_left: bool, transposed: bool = False) -> jax.Array:
+def _divided(
+    rhs: jax.Array, upper: jax.Array, on_left: bool, transposed: bool = False
+) -> jax.Array:
     """upper^-1 @ rhs or rhs @ upper^-1, perhaps with upper.T."""
     return lax.linalg.triangular_solve(
         upper.T, rhs.T, left_side=not on_left, lower=True, transpose_a=transposed
@@ -69,6 +73,11 @@ def triangular_inverse(upper: jax.Array, depth: int = 2) -> jax.Array:
     for block, place in zip(blocks, ((0, 0), (0, half), (half, half)), strict=True):
         inverse = lax.dynamic_update_slice(inverse, block, place)
     return inverse
+
+
+def cholesky_solve(upper: jax.Array, rhs: jax.Array) -> jax.Array:
+    columns = rhs.reshape(len(rhs), -1)
+    return _divided(_divided(columns, upper, True, transposed=True), upper, True).reshape(rhs.shape)
 
 
 def full_inverse(upper: jax.Array, inverse: jax.Array) -> jax.Array:
