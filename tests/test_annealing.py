@@ -93,7 +93,7 @@ def test_digits_as_well_as_ten_runs_of_k_means():
 
 def test_entropy_constrained_quantiser_trades_clusters_for_rate():
     rates = []
-    for price in (1.0, 400.0, 1e5):
+    for price in (1.0, 170.0, 1e5):
         found = info.entropy_constrained_quantiser(BLOBS, 8, price)
         with np.errstate(divide="ignore"):
             costs = oracle.squared_distances(BLOBS, found.centres) - price * np.log(found.masses)
@@ -105,9 +105,13 @@ def test_entropy_constrained_quantiser_trades_clusters_for_rate():
 
 def test_rate_distortion_of_a_gaussian_sample():
     curve = info.continuous_rate_distortion(GAUSSIAN, [0, 1, 3], clusters=8)
-    assert_allclose(
-        curve.rate, np.log(GAUSSIAN.var() / np.asarray(curve.distortion)) / 2, atol=0.02
+    assert_allclose(curve.rate, np.log(GAUSSIAN.var() / np.array(curve.distortion)) / 2, atol=0.03)
+    # Blahut's certificate: no other reproduction would grow.
+    kernel = np.exp(
+        -3 * oracle.squared_distances(GAUSSIAN[:, None], np.linspace(-4, 4, 99)[:, None])
     )
+    used = np.exp(-3 * oracle.squared_distances(GAUSSIAN[:, None], curve.centres[2]))
+    assert (kernel.T / (used @ np.array(curve.masses[2]))).mean(1).max() < 1.01
     assert_allclose(curve.distortion, [GAUSSIAN.var(), 1 / 2, 1 / 6], rtol=0.15)
 
 

@@ -97,7 +97,7 @@ def test_a_sparse_table_gives_what_the_dense_one_does(monkeypatch):
     table = np.where(RANDOM > 0.2, RANDOM, 0)
     sparse = scipy.sparse.coo_array(table)
     found = info.bottleneck(sparse, 6.0)
-    encoder = oracle.plain_bottleneck(table, 6.0, np.eye(6))
+    encoder = oracle.plain_bottleneck(table, 6.0, np.eye(6), 3000)
     assert_allclose([found.complexity, found.relevance], oracle.plane(table, encoder), atol=1e-5)
     scaled = table / np.sqrt(np.outer(table.sum(1), table.sum(0)))
     assert_allclose(info.critical_beta(sparse), np.linalg.svd(scaled)[1][1] ** -2, rtol=1e-5)

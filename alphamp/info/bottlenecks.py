@@ -17,6 +17,7 @@ from alphamp.info.exploring import explore, seeded
 from alphamp.info.failures import Causes, reported, sealed, status_of
 from alphamp.info.tables import Joint, joint_table
 from alphamp.numerics.sequential import undifferentiated
+from alphamp.solvers.converge import Converge
 from alphamp.solvers.momentum import limits_of, with_implicit_gradient
 from alphamp.solvers.unroll import Unroll
 
@@ -44,7 +45,7 @@ def bottleneck(
         beta: the price of relevance in complexity, from 0 to `inf`.
         clusters: the most values of T. The default is the number of rows.
         key: seeds the starts. The default is a fixed key.
-        restarts: extra rounds of starts. The default is 16 for a small table, and fewer for a large.
+        restarts: extra rounds of starts. The default is 16 for a small table, fewer for a large.
         init: an earlier result or an (X, clusters) encoder, to follow in place of the search.
         solver: `Converge`, or `Unroll`, which takes its steps from one start.
         throw: whether a failed solve raises. If not, `status` reports it.
@@ -53,14 +54,14 @@ def bottleneck(
     if np.ndim(beta) == 1:
         raise ValueError("beta must be one number; for many, use bottleneck_curve")
     table, beta = joint_table(p_xy, throw), inputs.non_negative(beta, "beta", (), throw)
-    if init is not None:
-        init = init.encoder if isinstance(init, Bottleneck) else init
-        init = inputs.masses(init, "init", ("X", "clusters"), throw)
-        clusters = init.shape[1] if clusters is None else clusters
-        if init.shape != (wanted := (table.shape[0], clusters)):
-            raise ValueError(f"init has shape {init.shape}, but the encoder has shape {wanted}")
+    start: Any = init.encoder if isinstance(init, Bottleneck) else init
+    if start is not None:
+        start = inputs.masses(start, "init", ("X", "clusters"), throw)
+        clusters = start.shape[1] if clusters is None else clusters
+        if start.shape != (wanted := (table.shape[0], clusters)):
+            raise ValueError(f"init has shape {start.shape}, but the encoder has shape {wanted}")
     sizes = _sizes(table, 1, clusters, restarts)
-    result = _point(table, beta, init, inputs.key_bits(key), solver, *sizes, throw)
+    result = _point(table, beta, start, inputs.key_bits(key), solver, *sizes, throw)
     return reported(result, CAUSES, throw)
 
 
@@ -71,7 +72,7 @@ def bottleneck_curve(
     clusters: int | None = None,
     key: jax.Array | None = None,
     restarts: int | None = None,
-    solver: inputs.Converge = inputs.DEFAULT_SOLVER,
+    solver: Converge = inputs.DEFAULT_SOLVER,
     throw: bool = True,
 ) -> Bottleneck:
     """`bottleneck` at each beta, in any order; every field gains a leading axis.
@@ -80,9 +81,9 @@ def bottleneck_curve(
     point's beta. So the curve is concave and rising.
     """
     inputs.check_converge(solver, "bottleneck_curve")
-    table, betas = joint_table(p_xy, throw), inputs.non_negative(betas, "betas", ("points",), throw)
-    sizes = _sizes(table, len(betas), clusters, restarts)
-    result = _curve(table, betas, None, inputs.key_bits(key), solver, *sizes, throw)
+    table, dials = joint_table(p_xy, throw), inputs.non_negative(betas, "betas", ("points",), throw)
+    sizes = _sizes(table, len(dials), clusters, restarts)
+    result = _curve(table, dials, None, inputs.key_bits(key), solver, *sizes, throw)
     return reported(result, CAUSES, throw)
 
 

@@ -111,7 +111,7 @@ class Coding(SimplexProblem):
 
 def best_weights(source: Source, beta: jax.Array, limits: Limits, accelerate: bool) -> Rest:
     problem, start = source.at(beta), source.uniform()
-    # At a small beta nearly any weights close the gap, but only one symbol has the least distortion.
+    # At a small beta nearly any weights close the gap, but one symbol has the least distortion.
     is_best = jnp.arange(len(start)) == source.constant_excesses().argmin()
     constant = jnp.where(is_best, 0, LEAST_LOG_WEIGHT).astype(start.dtype)
     _, objective, gap = problem.advance(constant)

@@ -1,18 +1,14 @@
 """Clusters that coincide. Mass can move freely among them, so a gradient needs them merged."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 
-def pairwise(measure: Callable, rows: jax.Array) -> jax.Array:
-    """`measure(row, rows)` for each row, in batches that bound the memory."""
-    batch = max(1, 2**20 // rows.size)
-    if batch >= len(rows):
-        return jax.vmap(measure, (0, None))(rows, rows)
-    return lax.map(lambda row: measure(row, rows), rows, batch_size=batch)
+def squared_gaps(rows: jax.Array) -> jax.Array:
+    """Between each pair of rows, in batches that bound the memory."""
+    batch = min(max(1, 2**20 // rows.size), len(rows))
+    return lax.map(lambda row: ((rows - row) ** 2).sum(1), rows, batch_size=batch)
 
 
 def merger(places: jax.Array, is_live: jax.Array, reach: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -21,8 +17,7 @@ def merger(places: jax.Array, is_live: jax.Array, reach: jax.Array) -> tuple[jax
     Also whether any live cluster moves.
     """
     own = jnp.arange(len(places))
-    distances = pairwise(lambda row, rows: ((rows - row) ** 2).sum(1), places)
-    is_close = ((distances <= reach) & is_live) | (own == own[:, None])
+    is_close = ((squared_gaps(places) <= reach) & is_live) | (own == own[:, None])
     home = jnp.where(is_close, own, len(own)).min(1)
     home = home[home]
     return (own[:, None] == home).astype(places.dtype), (is_live & (home != own)).any()

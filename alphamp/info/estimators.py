@@ -148,7 +148,7 @@ class AnnealedKMeans(_Clusterer):
 
 
 class EntropyConstrainedKMeans(_Clusterer):
-    """`entropy_constrained_quantiser`: a cluster must save `price` in squared distance for each nat.
+    """`entropy_constrained_quantiser`: each nat must save `price` in squared distance.
 
     The price thus chooses the number of clusters. The rest is as for `AnnealedKMeans`.
     """

@@ -54,5 +54,5 @@ def _of_sparse(table: Sparse) -> float:
     start = np.random.default_rng(0).normal(size=min(table.shape))
     if len(start) == 1:
         return np.inf
-    (top,) = scipy.sparse.linalg.svds(excess, 1, v0=start, return_singular_vectors=False)
-    return top**-2 if top > 1e-7 else np.inf
+    top: Any = scipy.sparse.linalg.svds(excess, 1, v0=start, return_singular_vectors=False)
+    return top[0] ** -2 if top[0] > 1e-7 else np.inf

@@ -55,7 +55,7 @@ def rate_distortion(
     if len(given) != 1:
         raise TypeError(f"give exactly one of {', '.join(dials)}; got {given or 'none'}")
     (name,) = given
-    if np.ndim(beta) == 1:
+    if beta is not None and np.ndim(beta) == 1:
         raise ValueError("beta must be one number; for many, use rate_distortion_curve")
     dial, kind = inputs.non_negative(dials[name], name, (), throw), name.removeprefix("target_")
     result = _point(*_arguments(p_x, distortion, solver, kind, throw), dial, kind)

@@ -49,9 +49,9 @@ class Sparse(eqx.Module):
     shape: tuple[int, int] = eqx.field(static=True)
 
 
-def checked_sparse(p_xy: Any, throw: bool = True) -> Any:
+def _checked_sparse(p_xy: Any, throw: bool) -> Any:
     """A SciPy COO array in float64 with a largest entry of 1, or None if `p_xy` is dense."""
-    table = p_xy.counts if isinstance(p_xy, Pairs) else p_xy
+    table: Any = p_xy.counts if isinstance(p_xy, Pairs) else p_xy
     if not scipy.sparse.issparse(table):
         return None
     if table.ndim != 2 or 0 in table.shape:
@@ -69,7 +69,7 @@ def checked_sparse(p_xy: Any, throw: bool = True) -> Any:
 
 def joint_table(p_xy: Any, throw: bool) -> Any:
     """An array, or `Sparse`."""
-    table = checked_sparse(p_xy, throw)
+    table = _checked_sparse(p_xy, throw)
     if table is None:
         return inputs.masses(p_xy, "p_xy", ("X", "Y"), throw)
     if table.shape[0] * table.shape[1] <= max(_ALWAYS_DENSE, table.nnz / _DENSE_SHARE):
@@ -89,15 +89,15 @@ class Joint(NamedTuple):
 
     @staticmethod
     def of(table: Any) -> "Joint":
-        is_sparse = isinstance(table, Sparse)
-        if not is_sparse:  # a row or a column of zeros has no derivative
-            table = jnp.where(table.any(0) & table.any(1, keepdims=True), table, 0)
-        p, is_valid = inputs.distribution(table.values if is_sparse else table.T)
-        if not is_sparse:
+        if not isinstance(table, Sparse):
+            # A row or a column of zeros has no derivative.
+            is_used = table.any(0) & table.any(1, keepdims=True)
+            p, is_valid = inputs.distribution(jnp.where(is_used, table, 0).T)
             p_x, p_y = p.sum(0), p.sum(1)
             conditional = ratio(p, p_x)
             terms = conditional * safe_log(ratio(conditional, p_y[:, None]))
             return Joint(p_x, p_y, conditional, terms.sum(0), is_valid)
+        p, is_valid = inputs.distribution(table.values)
         p_x = jax.ops.segment_sum(p, table.rows, table.shape[0])
         p_y = jax.ops.segment_sum(p, table.columns, table.shape[1])
         values = ratio(p, p_x[table.rows])

@@ -70,7 +70,8 @@ def at_target(source: Source, target: jax.Array, solver: Converge, kind: Kind) -
     limits = limits_of(solver, target.dtype)
     found = undifferentiated(search, source.excess.size, source, target, limits)
     found_beta, found_x, level, steps, converged, is_inside, is_first, is_reachable = found
-    level = {"rate": target, "distortion": -target}.get(kind, level)
+    if kind != "share":
+        level = target if kind == "rate" else -target
     level = jnp.where(is_inside, level, 0)
 
     def weights_at(beta: jax.Array) -> jax.Array:

@@ -71,6 +71,6 @@ def find_crossing(
         return (count < 2) | (is_wide & (count < _MOST_TRIALS))
 
     value, extra = jax.tree.map(jnp.zeros_like, jax.eval_shape(evaluate, tol))
-    ends = (Trial(jnp.full_like(tol, end), value, extra) for end in (-_FARTHEST, _FARTHEST))
-    first = Bracket(*ends, value, jnp.zeros(2, value.dtype))
+    low, high = (Trial(jnp.full_like(tol, end), value, extra) for end in (-_FARTHEST, _FARTHEST))
+    first = Bracket(low, high, value, jnp.zeros(2, value.dtype))
     return lax.while_loop(is_open, step, (first, jnp.int32(0), jnp.int32(0)))[0]

@@ -111,7 +111,7 @@ def _solve(factor: jax.Array, diagonal: jax.Array, target: jax.Array) -> jax.Arr
 
 
 def _solve_tall(factor: jax.Array, diagonal: jax.Array, target: jax.Array) -> jax.Array:
-    """Block elimination. Woodbury's identity alone would divide by the live weights' tiny slacks."""
+    """Block elimination. Woodbury's identity alone would divide by live weights' tiny slacks."""
     columns = factor.shape[1]
     order = jnp.argsort(diagonal / ((factor * factor).sum(1) + diagonal))
     live, others = order[: 2 * columns], order[2 * columns :]

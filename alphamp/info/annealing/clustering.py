@@ -37,7 +37,7 @@ def anneal(
 
     Args:
         points: (points, features), or a vector of scalars.
-        clusters: the most there may be. Fewer are used if the temperature or the data allow no more.
+        clusters: the most there may be. Fewer are used if the temperature or data allow no more.
         key: breaks symmetries. The default is a fixed key.
         weights: (points,) counts or probabilities. The default is equal weights.
         temperature: where to stop, in units of squared distance. At 0 the clusters are hard, and
@@ -79,8 +79,8 @@ def continuous_rate_distortion(
 ) -> Clustering:
     """R(D) of a sample under squared error: `anneal` at each temperature 1 / beta.
 
-    Every field gains a leading axis. Each (`distortion`, `rate`) is achieved, so it lies on or above
-    the sample's curve. Where all the `clusters` are in use, more of them may lower it.
+    Every field gains a leading axis. Each (`distortion`, `rate`) is achieved, so it lies on or
+    above the sample's curve. Where all the `clusters` are in use, more of them may lower it.
     """
     betas = inputs.non_negative(betas, "betas", ("betas",), throw)
     with np.errstate(divide="ignore", over="ignore"):

@@ -41,14 +41,14 @@ def noisy_channel_quantiser(
     """
     inputs.check_converge(solver, "annealing")
     sample = sample_of(points, weights, throw)
-    channel = inputs.masses(channel, "channel", ("sent", "received"), throw)
-    if channel.shape[0] != channel.shape[1]:
-        raise ValueError(f"channel must be square, but it has shape {channel.shape}")
-    if throw and not is_traced(channel):
-        for row in np.flatnonzero(~channel.any(1)):
+    counts = inputs.masses(channel, "channel", ("sent", "received"), throw)
+    if counts.shape[0] != counts.shape[1]:
+        raise ValueError(f"channel must be square, but it has shape {counts.shape}")
+    if throw and not is_traced(counts):
+        for row in np.flatnonzero(~counts.any(1)):
             raise InvalidInputError(f"row {row} of channel is zero, so that index never arrives")
-    inputs.check_size("the memberships", "use fewer points", len(sample.points), len(channel))
-    return reported(_design(sample, channel, inputs.key_bits(key), solver), CAUSES, throw)
+    inputs.check_size("the memberships", "use fewer points", len(sample.points), len(counts))
+    return reported(_design(sample, counts, inputs.key_bits(key), solver), CAUSES, throw)
 
 
 def _search(cloud: Cloud, channel: jax.Array, bits: jax.Array, limits: Limits) -> tuple:

@@ -69,8 +69,8 @@ def prototype_classifier(
     given: Any = labels if is_traced(labels) else np.asarray(labels)
     if given.shape != sample.weights.shape or given.dtype.kind not in "biu":
         raise ValueError(
-            f"labels must be {len(sample.weights)} integers, one a point, not {given.dtype} of shape "
-            f"{given.shape}; np.unique(labels, return_inverse=True) numbers other labels"
+            f"labels must be {len(sample.weights)} integers, one a point, not {given.dtype} of "
+            f"shape {given.shape}; np.unique(labels, return_inverse=True) numbers other labels"
         )
     if classes is None and is_traced(given):
         raise TypeError("the labels are traced, so pass the number of classes too")
@@ -117,7 +117,7 @@ def _search(
         sharpness = 2 * jnp.exp(parameters[1]) / spread
         return jnp.where(is_used, -sharpness * cloud.distances(placed(parameters)), -1e25)
 
-    best = anneal_partition(
+    _, best = anneal_partition(
         (jnp.zeros_like(start), jnp.zeros((), dtype)),
         lambda parameters: jax.nn.log_softmax(scores(parameters), 0),
         lambda parameters: jax.nn.one_hot(scores(parameters).argmax(0), len(start), axis=0),

@@ -13,15 +13,11 @@ from jax import lax
 from alphamp.info.annealing.codebook import Codebook, Quantising, brief
 from alphamp.info.annealing.splitting import jittered, principal_axes, split
 from alphamp.info.arithmetic import TINY, product, ratio
-from alphamp.info.duplicates import merger, pairwise
+from alphamp.info.duplicates import merger, squared_gaps
 from alphamp.solvers.iteration import Limits
 from alphamp.solvers.momentum import Rest, select, spare_steps
 
 _PATIENCE = 16  # trials in a row that may fail
-
-
-def _squared_gaps(centres: jax.Array) -> jax.Array:
-    return pairwise(lambda centre, others: ((others - centre) ** 2).sum(1), centres)
 
 
 def _prospects(
@@ -34,7 +30,7 @@ def _prospects(
     masses, own = book.masses, jnp.arange(len(book.masses))
     is_other = (own != own[:, None]) & book.is_live
     merging = masses * masses[:, None] / (masses + masses[:, None] + TINY)
-    losses = jnp.where(is_other, merging * _squared_gaps(book.centres), jnp.inf).min(1)
+    losses = jnp.where(is_other, merging * squared_gaps(book.centres), jnp.inf).min(1)
     gains = jnp.where(is_other & (variances > 0), 0.7 * masses * variances, -jnp.inf)
     # Fewer centres can be better only if they have a price.
     may_drop = (own == own[:, None]) & book.is_live & (problem.price > 0)

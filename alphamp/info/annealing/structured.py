@@ -21,8 +21,8 @@ def anneal_partition(
     costs: Callable[[jax.Array], jax.Array],
     p: jax.Array,
     temperatures: tuple[Any, Any],
-) -> Any:
-    """Lower E[cost] - T H(cell | point) as T falls, and return the best hard partition met.
+) -> tuple[jax.Array, Any]:
+    """Lower E[cost] - T H(cell | point) as T falls. Return the best hard partition, cost first.
 
     The three functions give (cells, points) arrays; `costs` takes the memberships. The parameters
     should be of order 1, and the temperature falls from the first of `temperatures` to the second.
@@ -51,4 +51,4 @@ def anneal_partition(
 
     first = (jnp.array(jnp.inf, p.dtype), parameters), (parameters, optimiser.init(parameters))
     (best, _), _ = lax.scan(stage, first, jnp.geomspace(*temperatures, _STAGES, dtype=p.dtype))
-    return best[1]
+    return best

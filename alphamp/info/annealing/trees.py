@@ -58,7 +58,7 @@ def tree_quantiser(
     weights: ArrayLike | None = None,
     throw: bool = True,
 ) -> TreeQuantiser:
-    """A tree with 2**depth leaves. It is grown greedily, and then all its tests are annealed together.
+    """A tree with 2**depth leaves, grown greedily and then annealed as a whole.
 
     The other arguments are as for `anneal`.
     """
@@ -80,7 +80,7 @@ def _leaves(points: jax.Array, normals: jax.Array, thresholds: jax.Array) -> jax
     return lax.fori_loop(0, len(normals).bit_length(), descend, roots) - len(normals)
 
 
-def _greedy(cloud: Cloud, bits: jax.Array, depth: int) -> tuple[jax.Array, ...]:
+def _greedy(cloud: Cloud, bits: jax.Array, depth: int, steps: jax.Array) -> tuple[jax.Array, ...]:
     """2-means at each node: the tests' unit normals, a point on each, and the nodes' widths."""
     widest, dtype = 2 ** (depth - 1), cloud.p.dtype
 
@@ -99,7 +99,7 @@ def _greedy(cloud: Cloud, bits: jax.Array, depth: int) -> tuple[jax.Array, ...]:
             new = gap * lax.rsqrt((gap**2).sum(1, keepdims=True) + TINY), centres[::2] + gap / 2
             return tuple(jnp.where(is_split, *pair) for pair in zip(new, test, strict=True))
 
-        test = lax.fori_loop(0, _TWO_MEANS_STEPS, two_means, (normals, middles))
+        test = lax.fori_loop(0, steps, two_means, (normals, middles))
         return children(*test), (*test, jnp.sqrt(variances))
 
     levels = lax.scan(level, jnp.zeros(len(cloud.p), jnp.int32), jnp.arange(depth))[1]
@@ -107,7 +107,19 @@ def _greedy(cloud: Cloud, bits: jax.Array, depth: int) -> tuple[jax.Array, ...]:
 
 
 def _search(cloud: Cloud, bits: jax.Array, *, depth: int) -> tuple[jax.Array, jax.Array]:
-    first_normals, middles, widths = _greedy(cloud, bits, depth)
+    """2-means can strand half the leaves on a few far points, so cuts at the mean are tried too."""
+    costs, normals, thresholds = lax.map(
+        lambda steps: _annealed(cloud, *_greedy(cloud, bits, depth, steps)),
+        jnp.array([_TWO_MEANS_STEPS, 0]),
+    )
+    return normals[costs.argmin()], thresholds[costs.argmin()]
+
+
+def _annealed(
+    cloud: Cloud, first_normals: jax.Array, middles: jax.Array, widths: jax.Array
+) -> tuple[jax.Array, ...]:
+    """The distortion of the best tree met, and its tests."""
+    depth = len(widths).bit_length()
     widths = jnp.maximum(widths, jnp.finfo(widths.dtype).eps)
 
     def tests(parameters: tuple) -> tuple[jax.Array, jax.Array]:
@@ -137,7 +149,8 @@ def _search(cloud: Cloud, bits: jax.Array, *, depth: int) -> tuple[jax.Array, ja
         return cloud.distances(cloud.means(members, cloud.p)[0]) / unit
 
     start = tuple(map(jnp.zeros_like, (first_normals, widths, widths)))
-    return tests(anneal_partition(start, log_members, hard_members, costs, cloud.p, (1.0, 0.02)))
+    cost, best = anneal_partition(start, log_members, hard_members, costs, cloud.p, (1.0, 0.02))
+    return cost * unit, *tests(best)
 
 
 @functools.partial(sized_jit, static_argnums=2)
