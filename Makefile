@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+NOTEBOOKS ?= $(wildcard notebooks/*.ipynb)
+
+.PHONY: demo test torch lint docs notebooks wheel-check bench clean
 
 demo: $(VENV)/core.installed
 	$(BIN)/alphamp demo
@@ -10,10 +12,23 @@ demo: $(VENV)/core.installed
 test: $(VENV)/test.installed
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
+# PyTorch's tests skip until this has run.
+torch: $(VENV)/core.installed
+	$(BIN)/python -m pip install -q torch==2.13.0
+
 lint: $(VENV)/lint.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
+
+docs: $(VENV)/docs.installed
+	$(BIN)/mkdocs build --strict
+
+notebooks: $(VENV)/notebooks.installed
+	$(BIN)/jupyter-execute --timeout 300 $(NOTEBOOKS)
+
+wheel-check:
+	$(PYTHON) .ci/wheel_check.py
 
 # PGMax and dynamax declare TensorFlow packages that the benchmarks do not need.
 bench: $(VENV)/bench.installed
@@ -21,7 +36,7 @@ bench: $(VENV)/bench.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf .venv .venv-*
+	rm -rf .venv .venv-* site
 
 $(VENV)/core.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
