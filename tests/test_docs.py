@@ -2,11 +2,13 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
+OPTIONAL = {"matplotlib", "networkx", "pandas", "pgmpy", "pyagrum", "skimage", "sklearn", "torch"}
 
 
 def code_of(path):
@@ -26,6 +28,14 @@ PAGES = [
 @pytest.mark.parametrize("path", list(filter(code_of, PAGES)), ids=lambda path: path.name)
 def test_examples_run(path):
     namespace = {}
-    for block in code_of(path):
-        exec(compile(block, str(path), "exec"), namespace)
+    try:
+        for block in code_of(path):
+            exec(compile(block, str(path), "exec"), namespace)
+    except ModuleNotFoundError as error:
+        if error.name not in OPTIONAL:
+            raise
+        pytest.skip(f"this page needs {error.name}")
+    finally:
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            pyplot.close("all")
     assert "amp" in namespace

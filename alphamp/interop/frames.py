@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 
 from alphamp.api.maximising import MostProbable
@@ -16,6 +17,7 @@ from alphamp.numerics.primitives import is_traced
 from alphamp.solvers.status import Status
 
 Columns = dict[str, Any]
+_SETTINGS = ("alphas", "temperature")
 
 
 def to_pandas(result: Any, graph: FactorGraph | None = None, *, summary: bool = False) -> Any:
@@ -93,7 +95,7 @@ def _summary(result: Any) -> Columns:
     columns = _members(result, np.arange(math.prod(shape)))
     for field in dataclasses.fields(result):
         value = getattr(result, field.name)
-        if getattr(value, "shape", None) == shape and field.name not in ("alphas", "temperature"):
+        if eqx.is_array(value) and value.shape == shape and field.name not in _SETTINGS:
             columns[field.name] = np.array(value).ravel()
     columns["status"] = [Status(code).name for code in columns["status"].tolist()]
     return columns

@@ -44,7 +44,7 @@ def from_networkx(
             f"node {edges[loop][0]!r} has an edge to itself; put that in its unary, or drop it "
             "with G.remove_edges_from(list(networkx.selfloop_edges(G)))"
         )
-    unary, states = _unary_and_states(unary, [(node, network.nodes[node]) for node in names])
+    scores, states = _unary_and_states(unary, [(node, network.nodes[node]) for node in names])
 
     def resolved(value: Any) -> Any:
         if not isinstance(value, str):
@@ -55,7 +55,7 @@ def from_networkx(
         return as_real_array(values, f"the edges' {value!r}")
 
     pair = kind(scopes, *map(resolved, parameters), **{k: resolved(v) for k, v in named.items()})
-    return FactorGraph(unary, states, {"pair": pair} if edges else {}, names.values(), state_names)
+    return FactorGraph(scores, states, {"pair": pair} if edges else {}, names.values(), state_names)
 
 
 def _gathered(noun: str, attribute: str, owners: Sequence[tuple[Any, dict]]) -> list[Any]:
@@ -94,8 +94,8 @@ def _tables(
 ) -> np.ndarray:
     """The edges' tables, padded to one shape."""
     tables = np.zeros((len(values), *shapes.max(0)))
-    for table, own, (u, v, _), shape in zip(tables, values, edges, shapes.tolist(), strict=True):
-        own = as_real_array(own, what := f"{attribute!r} of edge {(u, v)!r}")
+    for k, ((u, v, _), shape) in enumerate(zip(edges, shapes.tolist(), strict=True)):
+        own = as_real_array(values[k], what := f"{attribute!r} of edge {(u, v)!r}")
         # An undirected graph forgets which end of an edge was given first.
         if not (is_directed or _is_symmetric(own)):
             raise ValueError(
@@ -103,7 +103,7 @@ def _tables(
             )
         if own.shape != tuple(shape):
             raise ValueError(f"{what} has shape {own.shape}, but its nodes need {tuple(shape)}")
-        table[: shape[0], : shape[1]] = own
+        tables[k, : shape[0], : shape[1]] = own
     return tables
 
 

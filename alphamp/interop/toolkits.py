@@ -32,7 +32,8 @@ def from_pgmpy(model: Any) -> FactorGraph:
         raise TypeError(
             "from_pgmpy needs a DiscreteBayesianNetwork, DiscreteMarkovNetwork, FactorGraph, "
             f"ClusterGraph or JunctionTree, not {_type_of(model)}"
-            + "; its get_constant_bn() gives two slices as a network" * is_dynamic
+            + "; its get_constant_bn() gives two slices as a network"
+            * is_dynamic
         )
     names, factors = named_nodes(nodes), model.cpds if is_directed else model.factors
     labels = _state_names(names, factors)

@@ -77,7 +77,7 @@ def _chosen(known: _Marginals, variables: Any) -> list[int]:
     everything = np.flatnonzero(known.states).tolist()
     if variables is None:
         return everything
-    given = [variables] if isinstance(variables, str | int) else list(variables)
+    given: list[Any] = [variables] if isinstance(variables, str | int) else list(variables)
     if not given:
         raise ValueError("variables is empty; leave it out to draw them all")
     if known.graph:
@@ -96,7 +96,7 @@ def _bars(ax: Axes | None, known: _Marginals, chosen: list[int]) -> Axes:
     colours = [_FILLS[state % len(_FILLS)] for state in states]
     style: Any = {"color": colours, "edgecolor": "white", "linewidth": 0.6}
     ax.barh(rows, values[rows, states], 0.82, starts[rows, states], **style)
-    for row, state in zip(rows, states, strict=True):
+    for row, state in zip(rows.tolist(), states.tolist(), strict=True):
         value, label = values[row, state], known.labels(chosen[row])[state]
         letters = int(0.85 * value * width / (canvas.LETTER_WIDTH * font))
         label, share = canvas.short(label, max(letters - 6, 10)), _percent(value)

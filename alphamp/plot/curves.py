@@ -107,14 +107,12 @@ def _finish(ax: Axes, line: Any, notes: list[str], is_below: bool) -> None:
     ax.autoscale()
     if any(text.get_gid() == "alphamp dial" for text in ax.texts):
         return
-    points = line.get_xydata()
-    shown = (ax.transScale + ax.transLimits).transform(points)
+    style: Any = {"xytext": (5, -5 if is_below else 4), "va": "top" if is_below else "bottom"}
+    style |= {"textcoords": "offset points", "fontsize": "x-small", "gid": "alphamp dial"}
+    points, (low, high) = line.get_xydata(), np.transpose([ax.get_xlim(), ax.get_ylim()])
     last = np.array([np.inf, np.inf])
-    for point, place, note in zip(points, shown, notes, strict=True):
-        step = abs(place - last)
-        # Far enough for the text, which is wide and low.
-        if np.isfinite(place).all() and (step[0] > 0.2 or step[1] > 0.2):
-            style: Any = {"xytext": (5, -5 if is_below else 4), "va": "top" if is_below else "bottom"}
-            style |= {"textcoords": "offset points", "fontsize": "x-small", "gid": "alphamp dial"}
+    for point, place, note in zip(points, (points - low) / (high - low), notes, strict=True):
+        has_room = place[1] > 0.1 * is_below and (abs(place - last) > 0.18).any()
+        if has_room and np.isfinite(place).all():
             ax.annotate(note, point, color=line.get_color(), **style)
             last = place

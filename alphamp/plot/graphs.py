@@ -11,7 +11,7 @@ from alphamp.factors.pairs import Bipartite
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.grouping import group_name
 from alphamp.graph.lattice import find_lattice
-from alphamp.numerics.sentinels import is_dead
+from alphamp.numerics.sentinels import DEAD_BELOW
 from alphamp.plot import canvas, placement
 from alphamp.plot.canvas import GREY, INK, PLAIN, Axes
 
@@ -86,7 +86,9 @@ def _links(graph: FactorGraph) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(links), np.repeat(np.arange(len(groups)), [g.size for g in groups])
 
 
-def _places(graph: FactorGraph, positions: Any, links: np.ndarray, halves: np.ndarray) -> np.ndarray:
+def _places(
+    graph: FactorGraph, positions: Any, links: np.ndarray, halves: np.ndarray
+) -> np.ndarray:
     """Of the variables and then the factors."""
     variables = _usual_places(graph) if positions is None else _given_places(graph, positions)
     if variables is None:
@@ -158,7 +160,7 @@ def _draw_variables(
     ax: Axes, graph: FactorGraph, places: np.ndarray, names: list[str], unit: float
 ) -> None:
     states, unary = graph.structure.states, np.asarray(graph.full_unary).reshape(len(places), -1)
-    is_allowed = (np.arange(graph.width) < states[:, None]) & ~is_dead(unary)
+    is_allowed = (np.arange(graph.width) < states[:, None]) & (unary > DEAD_BELOW)
     fills = np.where((is_allowed.sum(1) == 1) & (states > 1), _OBSERVED, "#ffffff")
     edge, font = np.clip(unit / 30, 0.15, 1.1), _FONT * unit
     if not _is_boxed(names):

@@ -120,6 +120,7 @@ def apart(places: np.ndarray, halves: np.ndarray) -> np.ndarray:
     """Moved until boxes of these half-widths and half-heights no longer overlap."""
     if len(places) > _MOST_RELAXED:
         return places
+    places = places + 1e-9 * np.arange(len(places))[:, None]  # equals would push neither way
     needed = halves[:, None] + halves + 0.12
     for turn in range(_ROUNDS):
         away = places[:, None] - places
@@ -160,4 +161,4 @@ def among(variables: np.ndarray, links: np.ndarray, factors: int) -> np.ndarray:
     rank = rank[len(variables) :]
     angles = np.pi * (rank - 0.25) + (rank - 1) // 2 * 1.3 - np.pi / 2  # the diagonals first
     shifts = np.where(arities < 2, 0.95, 0.4) * (rank > 0) * np.exp(1j * angles)
-    return centres + np.stack([shifts.real, shifts.imag], axis=1)
+    return centres + np.stack([np.real(shifts), np.imag(shifts)], axis=1)

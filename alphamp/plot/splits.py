@@ -15,15 +15,15 @@ _MOST_LABELS = 40
 def annealing_tree(
     clustering: Clustering, *, member: int | tuple[int, ...] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The splits of `info.anneal` at their critical temperatures; thicker branches hold more mass.
+    """The splits of `info.anneal` at their critical temperatures. `member` chooses one of a batch.
 
-    `member` chooses one of a batch.
+    This is the history of the cooling, after which `anneal` may still move a centre elsewhere.
     """
     canvas.check_result("annealing_tree", clustering, Clustering, "the result of info.anneal")
     index = canvas.member_index(clustering, member)
-    fields = clustering.parents, clustering.critical_temperatures, clustering.masses
-    parents, temperatures, masses = (np.asarray(field)[index] for field in fields)
-    splits = [(k + 1, int(parents[k]), temperatures[k]) for k in np.flatnonzero(parents >= 0)]
+    fields = clustering.parents, clustering.critical_temperatures
+    parents, temperatures = (np.asarray(field)[index] for field in fields)
+    splits = [(k + 1, int(own), temperatures[k]) for k, own in enumerate(parents) if own >= 0]
     leaves = [0]
     for child, parent, _ in splits:
         leaves.insert(leaves.index(parent) + 1, child)
@@ -34,20 +34,18 @@ def annealing_tree(
     least, most = min(heights + stops, default=1), max(heights + stops, default=1)
     margin = max(1.5, (most / least) ** 0.1)
     bottom = stop if stops and stop == least else least / margin
-    lines, shares = _branches(splits, leaves, masses, bottom, most * margin)
+    lines = _branches(splits, leaves, bottom, most * margin)
 
     ax = canvas.axes(ax, (np.clip(2 + 0.3 * len(leaves), 4.5, 10), 3.8))
     room = canvas.size_in_points(ax)[0] / len(leaves)
-    widths = min(0.8, room / 3) + 3.5 * np.sqrt(shares)
-    style: Any = {"colors": "C0", "linewidths": widths, "capstyle": "butt", "joinstyle": "round"}
+    style: Any = {"colors": "C0", "linewidths": np.clip(room / 5, 0.4, 1.8), "joinstyle": "round"}
     ax.add_collection(require("matplotlib.collections").LineCollection(lines, **style))
     ax.set(yscale="log", ylim=(bottom, most * margin), xlim=(-0.7, len(leaves) - 0.3))
     ax.set(ylabel="temperature", xlabel=f"{len(leaves)} clusters", xticks=[])
     _plain_numbers(ax, most * margin / bottom)
     if len(leaves) <= _MOST_LABELS:
-        names = [f"{leaf}\n{masses[leaf]:.0%}" if room > 20 else str(leaf) for leaf in leaves]
-        ax.set_xticks(range(len(leaves)), names, fontsize=min(8.5, 0.65 * room))
-        ax.set_xlabel("cluster, and its share" if room > 20 else "cluster")
+        ax.set_xticks(range(len(leaves)), list(map(str, leaves)), fontsize=min(9, 0.65 * room))
+        ax.set_xlabel("cluster, in order of birth")
     if not splits:
         ax.set_title("no cluster split", loc="left", color=GREY, fontsize="medium")
         ax.tick_params(axis="y", which="both", left=bool(stops), labelleft=bool(stops))
@@ -55,22 +53,15 @@ def annealing_tree(
     return ax
 
 
-def _branches(
-    splits: list[tuple], leaves: list[int], masses: np.ndarray, bottom: float, top: float
-) -> tuple[list, np.ndarray]:
-    """The lines and their masses, found by undoing the splits."""
-    tips = {leaf: (float(x), bottom, np.nan_to_num(masses[leaf])) for x, leaf in enumerate(leaves)}
-    lines, shares = [], []
+def _branches(splits: list[tuple], leaves: list[int], bottom: float, top: float) -> list:
+    """The lines, found by undoing the splits."""
+    tips, lines = {leaf: (float(x), bottom) for x, leaf in enumerate(leaves)}, []
     for child, parent, temperature in reversed(splits):
-        halves = tips[parent], tips.pop(child)
-        middle = (halves[0][0] + halves[1][0]) / 2
-        height = np.clip(temperature, max(half[1] for half in halves), top)
-        for x, start, mass in halves:
-            lines.append([(x, start), (x, height), (middle, height)])
-            shares.append(mass)
-        tips[parent] = middle, height, halves[0][2] + halves[1][2]
-    x, start, mass = tips[0]
-    return [*lines, [(x, start), (x, top)]], np.array([*shares, mass])
+        (left, left_start), (right, right_start) = tips[parent], tips.pop(child)
+        height = np.clip(temperature, max(left_start, right_start), top)
+        lines.append([(left, left_start), (left, height), (right, height), (right, right_start)])
+        tips[parent] = (left + right) / 2, height
+    return [*lines, [tips[0], (tips[0][0], top)]]
 
 
 def _plain_numbers(ax: Axes, span: float) -> None:
