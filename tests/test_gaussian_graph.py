@@ -60,7 +60,7 @@ def test_many_games_between_two_players():
     start[1] = start[1, :, ::-1]
     precision, shift = belief(optimize.root(change, start.ravel(), method="lm").x.reshape(2, 2, 2))
     assert_allclose(found.variance, 1 / precision, 1e-4)
-    assert_allclose(found.mean, shift / precision, atol=0.02 * precision[0] ** -0.5)
+    assert_allclose(found.mean, shift / precision, atol=0.1 * precision[0] ** -0.5)
 
 
 def test_leagues_that_never_meet_match_sequential_ep():

@@ -158,7 +158,7 @@ def test_each_member_of_a_batch_fails_alone():
         (1, 0, 1, 40),
         (1, 0, 0, 0),
         (1, 2, 1, 0),
-        (np.nan, 0, 1, 0),
+        (1, 0, 1, np.nan),
         (0, 0, 1, 1),
     ]
     slopes, (status, log_z, mean, far_tails) = jax.jit(jax.vmap(jax.grad(solved, 1, has_aux=True)))(

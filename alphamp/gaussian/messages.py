@@ -12,7 +12,7 @@ from alphamp.gaussian import cavities
 from alphamp.gaussian.densities import log_normal
 from alphamp.gaussian.factors import Projected
 from alphamp.gaussian.groups import Group, Messages
-from alphamp.gaussian.problem import TURNS, Estimate, Propagation
+from alphamp.gaussian.problem import TURNS, Estimate, Propagation, tied
 from alphamp.gaussian.wiring import Wiring
 from alphamp.numerics.primitives import stationary
 from alphamp.solvers.converge import Converge
@@ -99,8 +99,8 @@ class MessageProblem(Propagation):
         if self.levels and any(isinstance(group.factor, Projected) for group in self.groups):
             updated = self._levelled(x, updated, beliefs.mean, means)
         if all(group.is_tame for group in self.groups):
-            return updated
-        return tuple(map(_retreat, x, updated, self.wiring.spread(beliefs.is_proper, True)))
+            return tied(updated)
+        return tied(tuple(map(_retreat, x, updated, self.wiring.spread(beliefs.is_proper, True))))
 
     def residual(self, x: State, updated: State) -> jax.Array:
         _, beliefs = self._beliefs(x)

@@ -20,7 +20,7 @@ from alphamp.solvers.problem import damp
 # With fewer sites, plain steps take less time than this takes to compile.
 FEWEST_SITES = 300
 _MOST_ROUNDS, _MOST_INNER_STEPS = 12, 30
-_ROUGH = 0.05  # after a round that began further off, float32 is good enough for the next
+_ROUGH = 0.2  # after a round that began further off, float32 is good enough for the next
 
 
 class _Expansion(NamedTuple):
@@ -80,25 +80,27 @@ def head_start(
 
     def run_round(state: tuple) -> tuple:
         origin, last_residual, rounds, _ = state
-        expansion = _expansion(problem.prior, origin, last_residual > _ROUGH)
+        is_rough = last_residual > _ROUGH
+        expansion = _expansion(problem.prior, origin, is_rough)
 
         def step(inner: tuple) -> tuple:
-            x, best, first, previous, count, _ = inner
+            x, best, first, least, count, _ = inner
             x = x._replace(precision=jnp.maximum(x.precision, 0))
             updated = problem.updated(x, expansion.marginals(origin, x))
             residual = problem.residual(x, updated)
-            first, is_better = jnp.where(count == 0, residual, first), residual < previous
+            first, is_better = jnp.where(count == 0, residual, first), residual < least
             x = damp(x, updated, damping)._replace(mean=updated.mean, strikes=origin.strikes)
             best = jax.tree.map(lambda new, old: jnp.where(is_better, new, old), x, best)
             enough = jnp.maximum(tol / 10, jnp.minimum(first * first, first) / 300)
-            goes_on = is_better & (residual > enough) & (count < _MOST_INNER_STEPS)
-            return x, best, first, residual, count + 1, goes_on
+            goes_on = (residual < 4 * least) & (residual > enough) & (count < _MOST_INNER_STEPS)
+            return x, best, first, jnp.fmin(residual, least), count + 1, goes_on
 
         x = origin._replace(mean=expansion.mean)
         inner = lax.while_loop(lambda inner: inner[-1], step, (x, x, far, far, 0, True))
-        x, residual = inner[1:3]
-        # The next residual would be below this one's square.
-        goes_on = (residual**2 > 10 * tol) & ((residual < last_residual) | (rounds < 3))
+        x, residual, least = inner[1:4]
+        # The next residual would be below this one's square, if the inner loop got that far.
+        is_short = (residual**2 > 10 * tol) | (least > tol) | (is_rough & (tol < 1e-6))
+        goes_on = is_short & ((residual < last_residual) | (rounds < 3))
         return (
             x,
             residual,

@@ -78,6 +78,18 @@ class Propagation(Problem):
         return solution, problem.estimate(solution, True)
 
 
+@jax.custom_jvp
+def tied(x: State) -> State:
+    """An update's result. JAX cannot transpose a linear solve unless all of it has a tangent."""
+    return x
+
+
+@tied.defjvp
+def _tied_jvp(primals: tuple, tangents: tuple) -> tuple[State, State]:
+    nothing = 0 * sum(leaf.ravel()[:1].sum() for leaf in jax.tree.leaves(tangents))
+    return tied(*primals), jax.tree.map(lambda tangent: tangent + nothing, tangents[0])
+
+
 def _ladder(policy: Policy, solver: Converge) -> jax.Array:
     """The shared ladder's parallel rungs, and then sequential ones in place of a double loop."""
     damping = solver.damping

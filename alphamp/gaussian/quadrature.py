@@ -100,7 +100,8 @@ def _support(
     # A narrow peak can fall between the probes, and a second mode lie on the way to it.
     pulls = [alpha * sd * sd / (abs(alpha) * sd * sd + scale * scale) for scale in marks.scales]
     places = [mean + pull * (place - mean) for place, pull in zip(marks.places, pulls, strict=True)]
-    places = jnp.where(alpha > 0, jnp.stack([*places, sum(places) / len(places)]), mean)
+    middles = [sum(pair) / 2 for pair in (places, marks.places) if len(pair) == 2]
+    places = jnp.where(alpha > 0, jnp.stack([*places, *middles]), mean)
 
     def zoom(state: tuple) -> tuple:
         low, high, is_done, count = state
@@ -112,6 +113,7 @@ def _support(
         peak = heights.max(0)
         level = jnp.where(heights == peak, values, -jnp.inf).max(0)
         matters = heights + jnp.log1p(jnp.abs(values - level)) >= peak - accuracy.depth
+        matters |= peak == -jnp.inf
         span, cell = high - low, (high - low) / (_PROBES - 1)
         first, last = jnp.where(matters, u, jnp.inf).min(0), jnp.where(matters, u, -jnp.inf).max(0)
         new_low = jnp.where(first <= low, first - span, jnp.maximum(first - cell, low))

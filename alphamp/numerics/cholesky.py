@@ -44,7 +44,7 @@ def jittered_cholesky(
         upper, exists = cholesky(matrix_with(jitter))
         return upper, jitter, ~exists & (jitter < most)
 
-    first = lax.empty(like.shape, like.dtype), jnp.array(-1, like.dtype), jnp.array(True)
+    first = jnp.zeros_like(like), jnp.array(-1, like.dtype), jnp.array(True)
     return lax.while_loop(lambda state: state[2], attempt, first)[:2]
 
 
