@@ -89,7 +89,13 @@ class LogProb(Likelihood):
         best = jnp.take_along_axis(guesses, heights.argmax(0)[None], 0)[0]
         start = jnp.where(jnp.abs(best - mean) < _REACH * sd, best, mean)
         both = jnp.zeros((2, *mean.shape), mean.dtype)
-        first = (both + start, both + 2 * (_REACH * sd + jnp.abs(start - mean)) / (_PROBES - 1), both, both > 0, both > 0)
+        first = (
+            both + start,
+            both + 2 * (_REACH * sd + jnp.abs(start - mean)) / (_PROBES - 1),
+            both,
+            both > 0,
+            both > 0,
+        )
         levels = 9 if mean.dtype == jnp.float32 else 17
         places, _, scales, jumps, is_hard = lax.fori_loop(0, levels, zoom, first)
         scales = jnp.where(scales > 0, scales, sd)  # either side of a jump may be smooth
