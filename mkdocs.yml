@@ -54,7 +54,9 @@ plugins:
             inherited_members: true
             members_order: source
             docstring_section_style: list
-            filters: ["!^_"]
+            # One entry may describe several arguments, as in "p, q: two distributions".
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            filters: ["!^_", "^__(call|getitem)__$"]
 
 nav:
   - Home: index.md
