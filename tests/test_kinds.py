@@ -223,6 +223,14 @@ def test_wide_factors_need_no_table():
         amp.most_probable(graph)
 
 
+def test_rounding_in_a_long_count_does_not_stop_convergence():
+    odds = np.random.default_rng(0).normal(size=1000)
+    count = amp.Cardinality([range(1000)], exactly=100)
+    beliefs = amp.infer(amp.FactorGraph(np.outer(odds, [0, 1]), factors={"count": count}))
+    assert beliefs.is_exact and beliefs.steps < 10
+    np.testing.assert_allclose(beliefs.marginals[:, 1].sum(), 100, atol=2e-3)
+
+
 def test_a_stack_keeps_its_kinds():
     def member(seed, checks, edges):
         rng = np.random.default_rng(seed)

@@ -214,6 +214,8 @@ def prepare(
         spans,
         jnp.where(spans < _LARGEST_TELLING_RANGE, spans, 0),
     )
+    # The logs inside a wide factor's sum grow with its arity.
+    widest_telling = larger(widest_telling, max((b.shape[1] / 4 for b in layout.kinds), default=0))
     return Potentials(
         layout=layout,
         unary=by_class,

@@ -10,6 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from alphamp.factors.arrays import FrozenIndices
+from alphamp.factors.kind import Kind
 from alphamp.factors.odds import check_odds, or_odds
 from alphamp.factors.reduction import LOST, MAX_RUNNING_VALUES, Reduction
 
@@ -25,7 +26,7 @@ class Parity(Reduction):
     neutral: ClassVar[int | None] = 0
 
     def __init__(self, scopes: ArrayLike) -> None:
-        super().__init__(scopes)
+        Kind.__init__(self, scopes)
 
     def combine(self, a: Any, b: Any) -> Any:
         return a ^ b
@@ -40,7 +41,7 @@ class Equality(Reduction):
     """All the variables of each scope are in the same state."""
 
     def __init__(self, scopes: ArrayLike) -> None:
-        super().__init__(scopes)
+        Kind.__init__(self, scopes)
 
     def combine(self, a: Any, b: Any) -> Any:
         return (a == b) * a + (a != b) * LOST
@@ -65,7 +66,7 @@ class Gate(Reduction):
                 f"{type(self).__name__} needs inputs of shape (factors, n) and an output of shape "
                 f"(factors,), not {rest.shape} and {first.shape}"
             )
-        super().__init__(np.column_stack([first, rest]), **parameters)
+        Kind.__init__(self, np.column_stack([first, rest]), **parameters)
 
     def combine(self, a: Any, b: Any) -> Any:
         return a + (b > a) * (b - a)
@@ -77,10 +78,13 @@ class Gate(Reduction):
 class Max(Gate):
     """`Max(inputs, output)`: the output's state is the highest of the inputs'."""
 
+    __init__ = Gate.__init__
+
 
 class Or(Gate):
     """`Or(inputs, output)`: the binary output is 1 exactly if any input is."""
 
+    __init__ = Gate.__init__
     most_states: ClassVar[int | None] = 2
     odds = staticmethod(or_odds)
 
@@ -88,6 +92,7 @@ class Or(Gate):
 class And(Or):
     """`And(inputs, output)`: the binary output is 1 exactly if all the inputs are."""
 
+    __init__ = Gate.__init__
     neutral: ClassVar[int | None] = 1
     odds = staticmethod(lambda odds: -or_odds(-odds))
 
@@ -114,7 +119,7 @@ class Cardinality(Reduction):
         at_least: int | None = None,
         at_most: int | None = None,
     ) -> None:
-        super().__init__(scopes)
+        Kind.__init__(self, scopes)
         if (exactly is None) == (at_least is None and at_most is None):
             raise TypeError("Cardinality needs either exactly, or at_least, at_most or both")
         low, high = (at_least or 0, at_most) if exactly is None else (exactly, exactly)

@@ -124,7 +124,7 @@ class Mass(abc.ABC):
         if sizes.sum() <= _WRITTEN_OUT and count <= _WRITTEN_OUT:
             terms = [[self[k : k + 1] for k in order[a:b]] for a, b in itertools.pairwise(bounds)]
             none = self[:1].where(False)
-            totals = [combine_all(operator.add, own) if own else none for own in terms]  # pyright: ignore[reportArgumentType]
+            totals = [combine_all(operator.add, own) if own else none for own in terms]
             return totals[0].joined(*totals[1:])
         # Groups are padded only to others of like size.
         bucket = np.log2(np.maximum(sizes, 1)).astype(int) // 2

@@ -38,7 +38,7 @@ class Labelling(Pair):
     """A pair whose messages are linear in the number of states."""
 
     # For the kernels: whether every weight is known to be at least 0.
-    attracts: bool = eqx.field(static=True, default=False, repr=False)
+    attracts: bool = eqx.field(static=True, default=False, repr=False, kw_only=True)
 
     def tuned(self) -> Self:
         attracts = not is_traced(self.weight) and bool((np.asarray(self.weight) >= 0).all())
@@ -63,7 +63,7 @@ class Potts(Labelling):
     """
 
     def __init__(self, scopes: ArrayLike, weight: ArrayLike) -> None:
-        super().__init__(scopes, weight=weight)
+        Kind.__init__(self, scopes, weight=weight)
 
     is_valid, requirement = Kind.is_valid, Kind.requirement
 
@@ -94,7 +94,7 @@ class TruncatedLinear(Labelling):
     reaches: tuple[int, int] | None = eqx.field(static=True, default=None, repr=False)
 
     def __init__(self, scopes: ArrayLike, weight: ArrayLike, cap: ArrayLike) -> None:
-        super().__init__(scopes, weight=weight, cap=cap)
+        Kind.__init__(self, scopes, weight=weight, cap=cap)
 
     def tuned(self) -> Self:
         if is_traced(self.cap) or not self.cap.size:
@@ -178,7 +178,7 @@ class Ising(Pair):
     most_states: ClassVar[int | None] = 2
 
     def __init__(self, scopes: ArrayLike, weight: ArrayLike) -> None:
-        super().__init__(scopes, weight=weight)
+        Kind.__init__(self, scopes, weight=weight)
 
     def log_potential(self, states: jax.Array) -> jax.Array:
         return jnp.where(states[0] == states[1], self.weight, -self.weight)
@@ -195,7 +195,7 @@ class Bipartite(Pair):
     def __init__(self, left: ArrayLike, right: ArrayLike, weight: ArrayLike) -> None:
         sides = [FrozenIndices(side, "left and right").array.ravel() for side in (left, right)]
         scopes = np.stack(np.meshgrid(*sides, indexing="ij"), axis=-1)
-        super().__init__(scopes.reshape(-1, 2), weight=weight)
+        Kind.__init__(self, scopes.reshape(-1, 2), weight=weight)
         if self.weight.shape != scopes.shape[:2]:
             raise ValueError(
                 f"weight has shape {self.weight.shape}, but left and right need {scopes.shape[:2]}"

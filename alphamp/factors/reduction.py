@@ -121,7 +121,7 @@ class Reduction(Kind):
         step = np.where(self._combined(values[:, None], inputs)[..., None] == values, 0, -np.inf)
         before = [start, *range(arity, 2 * arity - start - 1)]
         places = np.stack([before[:-1], range(start + 1, arity), before[1:]], axis=1)
-        pieces = [(places[:1], step[None, None]), (places[1:], step[None, None])]
+        pieces: list = [(places[:1], step[None, None]), (places[1:], step[None, None])]
         if self.has_output:
             end = self._scored(values[:, None, None], np.arange(states[0])[:, None])
             last = [before[-1], 0]

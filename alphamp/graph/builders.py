@@ -93,6 +93,6 @@ def parity_code(matrix: Any, llr: ArrayLike | None = None) -> FactorGraph:
     if llr.shape != (bits,):
         raise ValueError(f"llr has shape {llr.shape}, not {(bits,)}; for a batch, use jax.vmap")
     xp = array_module(llr)
-    llr = xp.asarray(llr)
-    unary = xp.stack([xp.where(llr > 0, 0, llr), xp.where(llr > 0, -llr, 0)], axis=1)
+    odds = xp.asarray(llr)
+    unary = xp.stack([xp.where(odds > 0, 0, odds), xp.where(odds > 0, -odds, 0)], axis=1)
     return FactorGraph(unary, factors={"parity": Parity(scopes)})

@@ -132,7 +132,8 @@ def _kind_block(structure: Structure, number: int, slot: Slot) -> KindBlock:
 
 
 def forest_steps(structure: Structure) -> Any:
-    return np.int32(len(structure.states) if structure.is_forest else 0)
+    factors = sum(group.size for group in structure.groups)
+    return np.int32(min(len(structure.states), 1 + factors) if structure.is_forest else 0)
 
 
 def _message_states(structure: Structure, group: Group) -> np.ndarray:

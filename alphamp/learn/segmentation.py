@@ -71,7 +71,9 @@ def segment(
     """
     values = np.asarray(image, float)
     values = values[..., None] if channel_axis is None else np.moveaxis(values, channel_axis, -1)
-    counts = sorted({operator.index(k) for k in (classes if np.iterable(classes) else [classes])})  # pyright: ignore
+    counts = sorted(
+        set(map(operator.index, classes if isinstance(classes, Iterable) else [classes]))
+    )
     if values.ndim < 2 or values[..., 0].size < 2 or not np.isfinite(values).all():
         raise ValueError("image must have two pixels or more, and finite values")
     if not counts or counts[0] < 1 or max_steps < 1:
@@ -103,6 +105,7 @@ def _fit(values: np.ndarray, classes: int, max_steps: int, tol: float) -> Segmen
         -np.inf,
         jnp.asarray(pixels),
     )
+    converged = False
     for step in range(1, max_steps + 1):
         variances = np.maximum(variances, floor)
         beliefs, found = _expectations(graph, data, means, variances, _COUPLINGS[index], beliefs)
@@ -130,7 +133,8 @@ def _starting_classes(pixels: np.ndarray, along: np.ndarray, count: int) -> tupl
     """From Lloyd's algorithm along the principal axis, which also finds small classes."""
     ordered = np.sort(along)
     totals = np.append(0, np.cumsum(ordered))
-    centres = np.linspace(*np.quantile(ordered, [0.001, 0.999]), 2 * count + 1)[1::2]
+    low, high = np.quantile(ordered, [0.001, 0.999])
+    centres = np.linspace(low, high, 2 * count + 1)[1::2]
     for _ in range(100):
         ends = np.searchsorted(ordered, [-np.inf, *(centres[1:] + centres[:-1]) / 2, np.inf])
         sizes = np.diff(ends)
@@ -168,7 +172,7 @@ def _prior_log_z(classes: int, cells: int, edges: int) -> np.ndarray:
     mixed = cells * math.log(classes) + edges * np.log((same + others) / classes)
     # Unlike the image's, the prior's loops matter, and without them more classes would always win.
     mixed += (edges - cells + 1) * np.log1p(others * ((same - 1) / (same + others)) ** 4)
-    ratio = np.full_like(same, 1e9)
+    ratio = leading = other = np.full_like(same, 1e9)
     for _ in range(300):
         leading, other = same + others / ratio, 1 + (same + others - 1) / ratio
         ratio = (leading / other) ** (degree - 1)

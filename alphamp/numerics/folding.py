@@ -4,6 +4,7 @@ XLA's own `reduce` is up to 30x slower on a CPU when the axis is short, and it e
 """
 
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +14,13 @@ from alphamp.numerics.primitives import materialise
 
 Combine = Callable[[jax.Array, jax.Array], jax.Array]
 
+_T = TypeVar("_T")
+
 LONGEST_UNROLLED = 32
 _RADIX = 8
 
 
-def combine_all(combine: Combine, items: Iterable[jax.Array]) -> jax.Array:
+def combine_all(combine: Callable[[_T, _T], _T], items: Iterable[_T]) -> _T:
     """Reduce as a balanced tree, which rounds less and overlaps better than a chain."""
     items = list(items)
     while len(items) > 1:

@@ -93,10 +93,10 @@ def iterate(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits
         # Above the threshold, motion may be rounding; it is, if it has stopped shrinking.
         still = (change <= threshold) | (motion >= record.least_motion)
         quiet = jnp.where(motion <= tol + policy.rounding, record.quiet_steps + still * sweeps, 0)
-        converged = jnp.where(
-            old.running, (residual <= threshold) | (quiet >= enough_quiet), old.end.converged
-        )
         steps = old.end.steps + sweeps
+        is_due = ~is_open_ended & (steps >= policy.finishes_within)
+        is_settled = residual <= jnp.where(is_due, tol + policy.rounding, threshold)
+        converged = jnp.where(old.running, is_settled | (quiet >= enough_quiet), old.end.converged)
         running = old.running & ~converged & (steps < limit)
 
         may_leap = running & rung.may_accelerate & is_open_ended & (quiet == 0)
