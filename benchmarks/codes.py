@@ -63,7 +63,10 @@ def report(data: Path, frames: int = 5120, peer_frames: int = 1024) -> None:
         received = words ^ (rng.random(words.shape) < p)
         llr = np.where(received, -1, 1).astype(np.float32) * np.float32(np.log((1 - p) / p))
         options = {"bp_method": "product_sum", "input_vector_type": "received_vector"}
-        peer, found = BpDecoder(csr_matrix(matrix), error_rate=p, max_iter=STEPS, **options), []
+        peer, found = (
+            BpDecoder(csr_matrix(matrix, dtype=np.uint8), error_rate=p, max_iter=STEPS, **options),
+            [],
+        )
         some = received[:peer_frames]
         base = len(some) / seconds(lambda: found.extend(map(peer.decode, some)))  # noqa: B023
         found.extend(map(peer.decode, received[peer_frames:]))

@@ -27,12 +27,12 @@ class ExpandedBeliefs(Beliefs):
         local = xp.asarray(inner.local_log_z).ravel()
         local = local[: graph.states.size] + local[graph.states.size :].sum() / graph.states.size
         own = [cropped(xp.asarray(x), graph) for x in (inner.marginals, inner.log_marginals)]
-        return ExpandedBeliefs(
+        fields: tuple = (
             *on_device((*own, inner.log_z, local.reshape(graph.shape))),
             *(inner.status, inner.converged, inner.steps, inner.residual, inner.is_exact),
             *((), with_fields(graph, unary=graph.full_unary), 1.0, inner.temperature, inner),
-            method=inner.method,
         )
+        return ExpandedBeliefs(*fields, method=inner.method)
 
     def __getattr__(self, name: str) -> Any:
         if name == "inner" or name.startswith("_"):

@@ -304,7 +304,7 @@ def _block_alphas(layout: Layout, alphas: Alphas) -> list[Alpha]:
     by_factor = jnp.concatenate(
         [jnp.broadcast_to(alpha, size) for alpha, size in sized] or [jnp.ones(0)]
     )
-    tabulated = [
+    tabulated: list[Alpha] = [
         by_factor[b.factors] if b.group is None else alphas[b.group] for b in layout.blocks
     ]
     return tabulated + [alphas[block.group] for block in layout.kinds]

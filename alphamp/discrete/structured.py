@@ -49,8 +49,9 @@ class KindTerm(eqx.Module):
         self.span = smaller(self.tempered(jnp.asarray(span, dtype)), -LOWEST)
         self.has_zeros = jnp.asarray(has_zeros)
         self.is_soft_pair = arity == 2 and has_zeros is not True
-        is_known = is_ample or alpha is None
-        self.has_small_alpha = None if is_known else ~for_all_members(jnp.all(alpha >= SMALL_ALPHA))
+        self.has_small_alpha = None
+        if alpha is not None and not is_ample:
+            self.has_small_alpha = ~for_all_members(jnp.all(alpha >= SMALL_ALPHA))
 
     def _by_alpha(self, carefully: Callable, plainly: Callable) -> jax.Array:
         if self.has_small_alpha is None:

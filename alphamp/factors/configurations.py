@@ -83,7 +83,7 @@ class Configurations(Kind):
     def hidden(self, states: np.ndarray, summing: bool) -> Hidden:
         """One variable says which row it is."""
         rows, arity = self.allowed.array, len(states)
-        pieces = [(np.array([[arity]]), self._by_row.T[None])]
+        pieces: list = [(np.array([[arity]]), self._by_row.T[None])]
         for width in np.unique(states):
             slots = np.flatnonzero(states == width)
             agrees = rows.T[slots, None, :, None] == np.arange(width)

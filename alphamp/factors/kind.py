@@ -79,7 +79,8 @@ class Kind(FactorGroup):
         return listed_messages(rows.T, weigh(theta[:, None]), cavities)
 
     def extent(self, states: int, arity: int) -> Extent:
-        return extent_of(self.log_potential(_configurations((states,) * arity)[..., None]))
+        rows = _configurations((states,) * arity)
+        return extent_of(self.log_potential(jnp.asarray(rows[..., None])))
 
     def prefers_table(self, states: int) -> bool:
         """Whether `infer` should tabulate, if there is a choice."""

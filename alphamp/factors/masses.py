@@ -42,10 +42,10 @@ class Mass(abc.ABC):
     values: jax.Array
 
     @abc.abstractmethod
-    def __add__(self, other: Self) -> Self: ...
+    def __add__(self, other: Any) -> Self: ...
 
     @abc.abstractmethod
-    def __mul__(self, other: Self) -> Self: ...
+    def __mul__(self, other: Any) -> Self: ...
 
     @abc.abstractmethod
     def sum(self) -> Self:
@@ -149,10 +149,10 @@ def _first_largest(x: jax.Array) -> jax.Array:
 
 @_arrays
 class Probabilities(Mass):
-    def __add__(self, other: Self) -> Self:
+    def __add__(self, other: Any) -> Self:
         return self.map(jnp.add, other)
 
-    def __mul__(self, other: Self) -> Self:
+    def __mul__(self, other: Any) -> Self:
         return self.map(jnp.multiply, other)
 
     def sum(self) -> Self:
@@ -177,7 +177,7 @@ class Series(Probabilities):
     def holding(self, arrays: Sequence[jax.Array]) -> Self:
         return type(self)(arrays[0], arrays[1], self.alpha)
 
-    def __mul__(self, other: Self) -> Self:
+    def __mul__(self, other: Any) -> Self:
         tilted = self.values + self.alpha * self.slopes
         slopes = self.slopes * other.values + tilted * other.slopes
         values = jnp.broadcast_to(self.values * other.values, slopes.shape)
@@ -190,10 +190,10 @@ class Maxima(Mass):
 
     nothing: ClassVar[float] = DEAD
 
-    def __add__(self, other: Self) -> Self:
+    def __add__(self, other: Any) -> Self:
         return self.map(larger, other)
 
-    def __mul__(self, other: Self) -> Self:
+    def __mul__(self, other: Any) -> Self:
         return self.map(jnp.add, other)
 
     def sum(self) -> Self:
@@ -210,7 +210,7 @@ class Maxima(Mass):
 
 @_arrays
 class Logs(Maxima):
-    def __add__(self, other: Self) -> Self:
+    def __add__(self, other: Any) -> Self:
         a, b = self.values, other.values
         top = larger(a, b)
         return type(self)(top + log(1 + exp(jnp.where(a > b, b, a) - top)))

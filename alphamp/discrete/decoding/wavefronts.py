@@ -65,7 +65,8 @@ class _Skew(NamedTuple):
 def _skew(structure: Structure) -> _Skew:
     lattice = find_lattice(structure)
     assert lattice is not None
-    cells, (along, across) = np.arange(lattice.right.size).reshape(lattice.right.shape), lattice
+    along, across = lattice
+    cells: Any = np.arange(along.size).reshape(along.shape)
     if len(cells) > cells.shape[1]:
         cells, along, across = cells.T, across.T, along.T
     lane, step = np.indices(cells.shape)
