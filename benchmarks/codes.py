@@ -11,6 +11,7 @@ import alphamp as amp
 from benchmarks.timing import best_seconds, seconds
 
 STEPS, FIRST_STEPS, CHUNK = 20, 10, 64
+_UPDATES = 120
 
 
 def random_codewords(matrix, count: int, rng) -> np.ndarray:
@@ -77,7 +78,7 @@ def report(data: Path, frames: int = 5120, peer_frames: int = 1024) -> None:
             print(f"| {p} | {name} | {errors:.4f} | {rate:,.0f} | {rate / base:.1f}x |")
 
 
-def report_learning(data: Path, steps: int = 10, decibels: float = 3.5) -> None:
+def report_learning(data: Path, steps: int = 10, decibels: float = 4.0) -> None:
     """The decoder treats all codewords alike, so the zero word stands for them."""
     matrix = amp.io.read_alist(data / "ldpc" / "CCSDS_N128_K64.alist")
     (checks, bits), variance = matrix.shape, 10 ** (-decibels / 10)
@@ -91,19 +92,19 @@ def report_learning(data: Path, steps: int = 10, decibels: float = 3.5) -> None:
         received = 1 + np.sqrt(variance) * jax.random.normal(key, (frames, bits))
         return jax.vmap(decode)(2 * received / variance)
 
-    optimiser = optax.adam(optax.cosine_decay_schedule(0.02, 300))
+    optimiser = optax.adam(optax.cosine_decay_schedule(0.01, _UPDATES))
 
     @jax.jit
     def update(alpha, state, key):
-        def soft_frame_errors(alpha):
-            return jax.nn.sigmoid(odds(alpha, key, 512).max(axis=1)).mean()
+        def cross_entropy(alpha):
+            return jax.nn.softplus(odds(alpha, key, 512)).mean()
 
-        change, state = optimiser.update(jax.grad(soft_frame_errors)(alpha), state)
+        change, state = optimiser.update(jax.grad(cross_entropy)(alpha), state)
         return alpha + change, state
 
     alpha = jnp.ones(checks)
     state = optimiser.init(alpha)
-    for key in jax.random.split(jax.random.key(0), 300):
+    for key in jax.random.split(jax.random.key(0), _UPDATES):
         alpha, state = update(alpha, state, key)
 
     errors = jax.jit(lambda alpha, key: odds(alpha, key, 1000) > 0)
