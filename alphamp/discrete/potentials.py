@@ -214,6 +214,8 @@ def prepare(
         spans,
         jnp.where(spans < _LARGEST_TELLING_RANGE, spans, 0),
     )
+    # The logs inside a wide factor's sum grow with its arity.
+    widest_telling = larger(widest_telling, max((b.shape[1] / 4 for b in layout.kinds), default=0))
     return Potentials(
         layout=layout,
         unary=by_class,
@@ -302,7 +304,7 @@ def _block_alphas(layout: Layout, alphas: Alphas) -> list[Alpha]:
     by_factor = jnp.concatenate(
         [jnp.broadcast_to(alpha, size) for alpha, size in sized] or [jnp.ones(0)]
     )
-    tabulated = [
+    tabulated: list[Alpha] = [
         by_factor[b.factors] if b.group is None else alphas[b.group] for b in layout.blocks
     ]
     return tabulated + [alphas[block.group] for block in layout.kinds]
