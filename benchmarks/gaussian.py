@@ -38,7 +38,8 @@ def report_gp(gpy_python: str | None = None, size: int = 1000) -> None:
         ]
         theirs, their_log_z = map(float, subprocess.check_output(command).split()[-2:])
     print(
-        "| GP probit, float64 | log evidence | s | speed-up | first call, s |\n|---|--:|--:|--:|--:|\n"
+        "| GP probit, float64 | log evidence | s | speed-up | first call, s |\n"
+        "|---|--:|--:|--:|--:|\n"
         f"| GPy, parallel EP | {their_log_z:.5f} | {theirs:.3f} | | |"
     )
 
@@ -103,7 +104,8 @@ def report_ratings() -> None:
         first, ours = seconds(call), best_seconds(call)
         theirs, gap = peer_rate(games, periods, np.array(call()))
         print(
-            f"| {name} | {ours:.3f} | {theirs:.1f} | {theirs / ours:.0f}x | {gap:.3f} | {first:.1f} |",
+            f"| {name} | {ours:.3f} | {theirs:.1f} | {theirs / ours:.0f}x "
+            f"| {gap:.3f} | {first:.1f} |",
             flush=True,
         )
 
@@ -166,7 +168,8 @@ def report_evidence() -> None:
         print(
             f"| {name} | {variance:.0f} | {length:.1f} | {-best.fun:.2f} "
             f"| {laplace.log_marginal_likelihood(best.x):.2f} "
-            f"| {laplace.log_marginal_likelihood_value_:.2f} | {loss:.3f} | {their_loss.mean():.3f} |",
+            f"| {laplace.log_marginal_likelihood_value_:.2f} "
+            f"| {loss:.3f} | {their_loss.mean():.3f} |",
             flush=True,
         )
 

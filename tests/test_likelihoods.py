@@ -73,6 +73,17 @@ def test_tilted_moments_match_a_fine_grid(name):
         np.testing.assert_allclose(loss[rows], 1 - (expected[2] / variance)[rows], 1e-3, 1e-3)
 
 
+def test_many_sites_take_the_cheaper_rule_only_where_it_is_accurate():
+    mean, variance = np.linspace(-3, 3, 2100, dtype=np.float32), np.full(2100, 0.2, np.float32)
+    variance[-1] = 400
+    likelihood = Logistic(np.ones(2100))
+    found = likelihood.tilt(mean, variance, None, likelihood.located(mean, variance))
+    for k in (0, 1000, 2098, 2099):
+        log_mean, _, spread = tilted(special.log_expit, mean[k], variance[k], 1)
+        moments = [found.log_mean[k], variance[k] * found.shrink[k]]
+        np.testing.assert_allclose(moments, [log_mean, spread], 2e-5)
+
+
 def test_truncated_moments_keep_their_digits_in_far_tails_and_narrow_windows():
     lower, width = np.array(list(itertools.product([-60, -1, 0.5, 2.6, 300], [2**-10, 1, 50]))).T
     found = between(*map(np.float32, (lower, lower + width, width)))

@@ -17,7 +17,7 @@ from alphamp.solvers.unroll import Unroll
 EXPLANATIONS = {
     Status.NOT_CONVERGED: (
         "expectation propagation did not converge. Rounding may swamp the answer, as when a prior "
-        "variance is huge beside the noise: use float64. Or try alpha = 0.5 or a larger max_steps, "
+        "variance is huge beside the noise: use float64. Or try a lower alpha or more steps, "
         "and check that no hard constraints contradict each other. throw=False returns the last "
         "iterate"
     ),

@@ -45,8 +45,6 @@ def _quadratic(rows: jax.Array, cov: jax.Array) -> jax.Array:
 
 
 class BasisPrior(Prior):
-    mean: jax.Array
-    variance: jax.Array
     basis: jax.Array
     dual: jax.Array  # the basis's inverse
     unit: jax.Array  # the covariance of w
@@ -80,7 +78,11 @@ class BasisPrior(Prior):
         unit = jnp.eye(len(cov), dtype=cov.dtype) + dot(dot(dual, cov - fixed), dual.T)
         variance, least = (features**2).sum(1), values.min()
         rounding = jnp.where((design is None) & (least < 100 * eps), eps * variance, 0)
-        return cls(mean, variance, basis, dual, unit, features, least, lax.stop_gradient(rounding))
+        return cls(mean, basis, dual, unit, features, least, lax.stop_gradient(rounding))
+
+    @property
+    def variance(self) -> jax.Array:
+        return (self.features**2).sum(1)
 
     def is_semidefinite(self) -> jax.Array:
         return self.least_eigenvalue >= -indefiniteness_allowed(len(self.basis))

@@ -1,4 +1,4 @@
-"""Conditions on parameters: an error where the values are known, and a flag where they are traced."""
+"""Conditions on parameters: an error if their values are known, and a flag if they are traced."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

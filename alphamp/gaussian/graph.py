@@ -95,7 +95,7 @@ class GaussianGraph(GaussianModel):
         for name, factor in factors.items():
             if not isinstance(factor, GaussianFactor):
                 raise TypeError(
-                    f"factors[{name!r}] must be Linear, GreaterThan, Within, Projected or Coupling, "
+                    f"factors[{name!r}] must be a group such as Linear or GreaterThan, "
                     f"not {type(factor).__name__}"
                 )
             _check_range(factor.scopes, len(self.mean), f"factors[{name!r}]")
@@ -171,7 +171,7 @@ class _Wired(Solvable):
             marks = None
             if isinstance(factor, Projected):
                 if is_padded:
-                    weights = jnp.where(bins.T == len(variance), 0, factor.weights)
+                    weights = jnp.where(len(variance) == bins.T, 0, factor.weights)
                     factor = with_fields(factor, weights=weights)
                 marks = factor.likelihood.located(*factor.projection(*prior))
             groups.append(Group(factor, alpha, marks, is_tame))

@@ -103,12 +103,11 @@ def _diagonals_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
 
 
 class KernelPrior(Prior):
-    mean: jax.Array
     cov: jax.Array
     known: tuple[jax.Array, _Factor] | None = None  # the factor at these precisions
 
     @property
-    def variance(self) -> jax.Array:  # pyright: ignore[reportIncompatibleVariableOverride]
+    def variance(self) -> jax.Array:
         return jnp.diagonal(self.cov)
 
     def is_semidefinite(self) -> jax.Array:

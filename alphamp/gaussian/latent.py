@@ -72,8 +72,8 @@ class LatentGaussian(GaussianModel, Solvable):
             raise ValueError("LatentGaussian needs at least one variable and one observation")
         if min(size, sites) > LARGEST_DENSE:
             raise ValueError(
-                f"{sites:,} observations of {size:,} variables need dense matrices beyond the limit "
-                f"of {LARGEST_DENSE:,} rows. Use a design with fewer columns, or a GaussianGraph"
+                f"{sites:,} observations of {size:,} variables need dense matrices beyond the "
+                f"limit of {LARGEST_DENSE:,} rows. Use fewer columns, or a GaussianGraph"
             )
         self.check()
 

@@ -54,7 +54,7 @@ class MessageProblem(Propagation):
             each = jnp.where(self.precision > 0, 0, 1 / (self.guess * degrees))
             spread = (self.wiring.spread(x, 0) for x in (each, each * lax.stop_gradient(self.mean)))
             init = zip(*spread, strict=True)
-        return tuple(Messages(*own, jnp.zeros_like(own[0][0])) for own in init)
+        return tuple(Messages(own[0], own[1], jnp.zeros_like(own[0][0])) for own in init)
 
     def obstacle(self) -> jax.Array:
         excluded = [

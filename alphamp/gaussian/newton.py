@@ -56,10 +56,10 @@ def _expansion(prior: KernelPrior, x: Any, is_rough: jax.Array) -> _Expansion:
     def in_dtype(working: Any) -> _Expansion:
         own, precision, shift = _cast((prior, *x[:2]), working)
         factor = own.factor(precision)
-        found = own.marginals(precision, shift, factor)
+        mean, variance, rest = _cast(own.marginals(precision, shift, factor)[:3], dtype)
         own, precision, factor = _cast((own, precision, factor), jnp.float32)
         links = own.posterior_cov(precision, factor)
-        return _Expansion(*_cast(found[:3], dtype), with_diagonal(links, 0))
+        return _Expansion(mean, variance, rest, with_diagonal(links, 0))
 
     def apart() -> _Expansion:
         """Without sites there is nothing to factorise, and each may as well start alone."""

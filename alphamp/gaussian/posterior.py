@@ -73,8 +73,8 @@ class LatentPosterior(Result):
         )
         if any(x.shape not in ((), rows.shape[:1]) for x in prior):
             raise ValueError(
-                f"prior_mean and prior_variance must be scalars or have shape {rows.shape[:1]}, not "
-                f"{prior[0].shape} and {prior[1].shape}"
+                f"prior_mean and prior_variance must be scalars or have shape {rows.shape[:1]}, "
+                f"not {prior[0].shape} and {prior[1].shape}"
             )
         return _query(_at_points, self, rows, *prior)
 

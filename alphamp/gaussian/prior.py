@@ -24,8 +24,11 @@ class Marginals(NamedTuple):
 class Prior(eqx.Module):
     """Over a variable of its own, which is either u or the model's x."""
 
-    mean: eqx.AbstractVar[jax.Array]  # of u
-    variance: eqx.AbstractVar[jax.Array]
+    mean: jax.Array  # of u
+
+    @property
+    @abc.abstractmethod
+    def variance(self) -> jax.Array: ...
 
     @abc.abstractmethod
     def is_semidefinite(self) -> jax.Array: ...

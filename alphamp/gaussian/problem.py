@@ -28,9 +28,9 @@ TURNS = 8  # in a sequential sweep; sites take them in rotation
 class Estimate(NamedTuple):
     arrays: Any  # what the model's kind of result keeps
     log_z: jax.Array
-    improper: jax.Array
-    lowered: jax.Array
-    far_tails: jax.Array
+    improper: Any
+    lowered: Any
+    far_tails: Any
 
 
 class Propagation(Problem):
@@ -204,13 +204,10 @@ def _run(
     arrays, log_z = as_reported((found.arrays, found.log_z), status)
     log_z = jnp.where(status == Status.INVALID_INPUT, jnp.nan, log_z)
     is_empty = (status == Status.IMPOSSIBLE_EVIDENCE) | (status == Status.NO_SUPPORT)
-    counts = (jnp.asarray(count, jnp.int32) for count in found[2:])
-    return Outcome(
-        jnp.where(is_empty, -jnp.inf, log_z),
-        *(status, solution.converged & (status == 0), solution.steps, solution.residual),
-        *counts,
-        arrays,
-    )
+    log_z, converged = jnp.where(is_empty, -jnp.inf, log_z), solution.converged & (status == 0)
+    improper, lowered, far_tails = (jnp.asarray(count, jnp.int32) for count in found[2:])
+    steps, residual = solution.steps, solution.residual
+    return Outcome(log_z, status, converged, steps, residual, improper, lowered, far_tails, arrays)
 
 
 run = quick_jit(_run, static_argnames="throw")

@@ -34,7 +34,7 @@ def tilt(
         rule, suffices = hermite_rule(*lax.stop_gradient(sites))
         return lax.cond(
             for_all_members(suffices),
-            lambda: _integrate(*sites, rule),
+            lambda: _integrate(rule, *sites),
             lambda: _by_adapted_rule(*sites),
         )
 
@@ -46,11 +46,11 @@ def tilt(
 
 
 def _by_adapted_rule(*sites: Any) -> Tilt:
-    return _integrate(*sites, adapted_rule(*lax.stop_gradient(sites)))
+    return _integrate(adapted_rule(*lax.stop_gradient(sites)), *sites)
 
 
 def _integrate(
-    likelihood: Any, mean: jax.Array, sd: jax.Array, alpha: Any, marks: Landmarks, rule: Rule
+    rule: Rule, likelihood: Any, mean: jax.Array, sd: jax.Array, alpha: Any, marks: Landmarks
 ) -> Tilt:
     origin, u, offsets, widths, is_proper = rule
     alpha = jnp.where(is_proper, alpha, 0)

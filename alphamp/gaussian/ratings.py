@@ -68,9 +68,7 @@ class TrueSkill(GaussianGraph):
         xp, mu, sigma, beta, drift, draw_probability = values_of(*given.values())
 
         is_first = np.diff(players, prepend=-1) > 0
-        mean, variance = (
-            x[players] if x.ndim else xp.full(len(players), x) for x in (mu, sigma**2)
-        )
+        mean, variance = (xp.broadcast_to(x, (players[-1] + 1,))[players] for x in (mu, sigma**2))
         variance = xp.where(is_first, variance + drift**2, np.inf)
         later = np.flatnonzero(~is_first)
         elapsed = schedule.times[later] - schedule.times[later - 1]

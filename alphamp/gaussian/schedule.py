@@ -104,7 +104,7 @@ def _numbered(labels: np.ndarray) -> tuple[np.ndarray, tuple | None]:
     return labels, None
 
 
-def _ranks(ranks: Any, is_present: np.ndarray) -> np.ndarray:
+def _ranks(ranks: Any, is_present: Any) -> np.ndarray:
     games, teams = is_present.shape
     if ranks is None:
         return np.arange(teams)

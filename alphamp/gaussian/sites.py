@@ -20,7 +20,7 @@ from alphamp.numerics.primitives import stationary
 from alphamp.numerics.truncation import LOG_ROOT_TWO_PI
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.iteration import Limits
-from alphamp.solvers.problem import Policy, Solution, damp
+from alphamp.solvers.problem import Policy, Solution
 from alphamp.solvers.status import Status
 from alphamp.solvers.unroll import Unroll
 
@@ -109,7 +109,9 @@ class SiteProblem(Propagation):
         is_blamed = ~found.is_proper & ((x.precision < 0) | (x.precision >= 0).all())
         precision, shift = (
             jnp.where(
-                found.is_proper & is_finite, damp(old, new, 1 - step), old / (1 + 3 * is_blamed)
+                found.is_proper & is_finite,
+                step * new + (1 - step) * old,
+                old / (1 + 3 * is_blamed),
             )
             for new, old in ((precision, x.precision), (shift, x.shift))
         )
@@ -120,8 +122,9 @@ class SiteProblem(Propagation):
         )
         strikes = cavities.with_strike(x.strikes, is_improper)
         blur = jnp.where(is_finite | ~found.is_proper, found.blur, 1).astype(mean.dtype)
-        seen = (jnp.where(found.is_proper, *pair) for pair in zip(found[:2], x[3:5], strict=True))
-        return Sites(precision, shift, strikes, *lax.stop_gradient((*seen, blur)))
+        mean = jnp.where(found.is_proper, found.mean, x.mean)
+        variance = jnp.where(found.is_proper, found.variance, x.variance)
+        return Sites(precision, shift, strikes, *lax.stop_gradient((mean, variance, blur)))
 
     def residual(self, x: Sites, updated: Sites) -> jax.Array:
         changes = cavities.site_change(x, updated, updated.mean, updated.variance)
@@ -167,7 +170,7 @@ class SiteProblem(Propagation):
         found = self.prior.marginals(*still[:2], factor)
         # At a fixed point log Z is stationary in the marginals too, which spares two n^3 products.
         at = jax.tree.map(stationary, found[:4]) if is_fixed_point else found[:4]
-        removal, alpha, is_improper = self._removal(still, Marginals(*at, *found[4:]))
+        removal, alpha, is_improper = self._removal(still, Marginals._make((*at, *found[4:])))
         tilt = self.likelihood.tilt(*removal.cavity(alpha), alpha, self.marks)
         terms = (
             tilt.log_mean + removal.log_mean(alpha) + removal.force * (found.mean - removal.mean)

@@ -146,7 +146,10 @@ class Interval(Likelihood):
         if alpha is None:
             return found
         # A positive power leaves a hard constraint as it is.
-        hard = Tilt(*(x / jnp.where(alpha > 0, alpha, 1) for x in found[:3]), found.shrink)
+        power = jnp.where(alpha > 0, alpha, 1)
+        hard = Tilt(
+            found.log_mean / power, found.slope / power, found.curvature / power, found.shrink
+        )
         if self.variance is None:
             return hard
         upper = np.inf if self.upper is None else self.upper

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -71,7 +72,9 @@ def wire(size: int, groups: tuple[FrozenIndices, ...]) -> Wiring:
     ends = links, np.where(flat < 0, links, flat)
     count, parts = connected_components(sparse.coo_array((flat >= 0, ends), (size, size)), False)
     factor_parts = tuple(parts[own] for own in leaders) if count > 1 else None
-    arrays = on_device((bins, owners, degrees.astype(np.int32), parts, factor_parts))
+    arrays: tuple[Any, Any, Any, Any, Any] = on_device(
+        (bins, owners, degrees.astype(np.int32), parts, factor_parts)
+    )
     # Rounded up, so that graphs of one shape share a compilation.
     rounded = 1 << int(count - 1).bit_length()
     return Wiring(*arrays, rounded, tuple(bool((own < 0).any()) for own in scopes))
