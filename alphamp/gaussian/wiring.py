@@ -85,7 +85,7 @@ def _binned(flat: np.ndarray, degrees: np.ndarray) -> tuple[np.ndarray, np.ndarr
     size = len(degrees)
     counts = np.where(degrees > _LARGEST_PLAIN_SUM, np.sqrt(degrees).astype(np.int32), 0)
     bins = np.where(flat < 0, size, flat)
-    places = np.flatnonzero(np.append(counts, 0)[bins])
+    places = np.flatnonzero(np.pad(counts, (0, 1))[bins])
     hubs = bins[places]
     # Hashed, because a regular graph would send every message of a hub to the same bin.
     dealt = (places * 0.6180339887498949 % 1 * counts[hubs]).astype(np.int32)
