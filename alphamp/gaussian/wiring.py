@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -71,7 +72,9 @@ def wire(size: int, groups: tuple[FrozenIndices, ...]) -> Wiring:
     ends = links, np.where(flat < 0, links, flat)
     count, parts = connected_components(sparse.coo_array((flat >= 0, ends), (size, size)), False)
     factor_parts = tuple(parts[own] for own in leaders) if count > 1 else None
-    arrays = on_device((bins, owners, degrees.astype(np.int32), parts, factor_parts))
+    arrays: tuple[Any, Any, Any, Any, Any] = on_device(
+        (bins, owners, degrees.astype(np.int32), parts, factor_parts)
+    )
     # Rounded up, so that graphs of one shape share a compilation.
     rounded = 1 << int(count - 1).bit_length()
     return Wiring(*arrays, rounded, tuple(bool((own < 0).any()) for own in scopes))
@@ -82,7 +85,7 @@ def _binned(flat: np.ndarray, degrees: np.ndarray) -> tuple[np.ndarray, np.ndarr
     size = len(degrees)
     counts = np.where(degrees > _LARGEST_PLAIN_SUM, np.sqrt(degrees).astype(np.int32), 0)
     bins = np.where(flat < 0, size, flat)
-    places = np.flatnonzero(np.append(counts, 0)[bins])
+    places = np.flatnonzero(np.pad(counts, (0, 1))[bins])
     hubs = bins[places]
     # Hashed, because a regular graph would send every message of a hub to the same bin.
     dealt = (places * 0.6180339887498949 % 1 * counts[hubs]).astype(np.int32)
