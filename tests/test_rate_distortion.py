@@ -180,3 +180,10 @@ def test_bad_input(arguments, message):
 def test_a_failed_solve_raises():
     with pytest.raises(amp.InferenceError, match="did not converge"):
         info.rate_distortion([0.7, 0.3], HAMMING, 2.0, solver=amp.Converge(max_steps=1))
+
+
+def test_repeated_eager_calls_do_not_recompile(compilations):
+    info.rate_distortion([0.7, 0.3], HAMMING, 2.0)
+    compilations.clear()
+    info.rate_distortion(np.array([1, 2]), ERASURE, 3, solver=amp.Converge())
+    assert not compilations

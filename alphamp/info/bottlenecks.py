@@ -142,14 +142,14 @@ def _solve_each(
         explore, clusters=clusters, restarts=restarts, accelerate=solver.accelerate
     )
     arguments = joint, betas[order], None if start is None else start[None], bits
-    limits = limits_of(solver, betas.dtype)
+    limits = limits_of(solver, betas.dtype, clusters * joint.entries)
     rests = undifferentiated(search, clusters * len(joint.p_x), *arguments, limits)
 
     def finish(beta: jax.Array, rest: Any, is_valid: jax.Array) -> Bottleneck:
         problem = Compression(joint, beta)
         if init is None:
             rest = rest._replace(x=_ordered(lax.stop_gradient(problem), rest.x))
-        x = with_implicit_gradient(problem, rest, solver, throw)
+        x = with_implicit_gradient(problem, rest, solver, limits, throw)
         status = status_of(is_valid, rest.converged)
         return sealed(describe(joint, problem.encoder(x), beta, rest.steps, status))
 

@@ -17,6 +17,8 @@ from alphamp.solvers.iteration import Limits
 from alphamp.solvers.ladder import ladder
 from alphamp.solvers.problem import Policy, Problem, State, default_tolerance
 
+_CHEAP = 200_000  # the entries that a step can touch in well under a millisecond
+
 
 class Step(NamedTuple):
     updated: jax.Array
@@ -84,9 +86,11 @@ class _Motion(NamedTuple):
     settled_steps: jax.Array
 
 
-def limits_of(solver: Converge, dtype: Any) -> Limits:
+def limits_of(solver: Converge, dtype: Any, entries: int = _CHEAP) -> Limits:
+    """By default, a problem whose steps touch few entries may take up to 20 times as many."""
+    default = DEFAULT_MAX_STEPS * min(max(_CHEAP // entries, 1), 20)
     tol = default_tolerance(dtype) if solver.tol is None else solver.tol
-    steps = DEFAULT_MAX_STEPS if solver.max_steps is None else solver.max_steps
+    steps = default if solver.max_steps is None else solver.max_steps
     counts = (jnp.asarray(count, jnp.int32) for count in (steps, solver.quiet_steps))
     return lax.stop_gradient(Limits(jnp.asarray(tol, dtype), *counts))
 
@@ -100,7 +104,7 @@ def spare_steps(entries: int) -> int:
 
     Near a bifurcation the error is many times the residual, and they close that gap.
     """
-    return min(200_000 // entries, 100)
+    return min(_CHEAP // entries, 100)
 
 
 def descend(
@@ -141,10 +145,12 @@ def descend(
 
 
 def with_implicit_gradient(
-    problem: Descent, rest: Rest, solver: Converge, throw: bool
+    problem: Descent, rest: Rest, solver: Converge, limits: Limits, throw: bool
 ) -> jax.Array:
     """`rest.x`, as a differentiable function of the problem."""
-    policy, damping = lax.stop_gradient((problem, solver.damping))
-    rungs = ladder(policy.policy(), False, "parallel", damping, solver.accelerate)
-    settings = rungs, jnp.int32(0), limits_of(solver, rest.x.dtype)
+    frozen, damping = lax.stop_gradient((problem, solver.damping))
+    rungs = ladder(frozen.policy(), False, "parallel", damping, solver.accelerate)
+    # The linear iteration rounds as the problem does, but knows only of its own tolerance.
+    tol = jnp.maximum(limits.tol, jnp.minimum(frozen.rounding() / 10, 1e-3))
+    settings = rungs, jnp.int32(0), limits._replace(tol=tol)
     return attach_implicit_gradient(problem, rest.x, rest.converged, settings, throw=throw)

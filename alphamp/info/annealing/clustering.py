@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from alphamp.info import inputs
+from alphamp.info.annealing.births import grow
 from alphamp.info.annealing.cloud import Cloud, Sample, sample_of
 from alphamp.info.annealing.codebook import Quantising
 from alphamp.info.annealing.cooling import COLDEST, HOTTEST, cool
@@ -99,7 +100,7 @@ def design(
     throw: bool,
     slots: int | None = None,
 ) -> Clustering:
-    """At one price or a vector of them. Calls with equal `slots` share a compilation."""
+    """At one price, or along an R(D) curve. Calls with equal `slots` share a compilation."""
     inputs.check_converge(solver, "annealing")
     most = inputs.count(clusters, "clusters")
     slots = most if slots is None else slots
@@ -118,10 +119,13 @@ def _search(
     *,
     slots: int,
     is_hard: bool,
+    has_births: bool,
 ) -> tuple:
     final = jnp.maximum(price, COLDEST)
     book, history = cool(cloud, final, most, slots, bits, limits)
-    problem = Quantising.near(book, cloud, None if is_hard else final, price)
+    problem = Quantising.near(book, cloud, None if is_hard else final, price if is_hard else final)
+    if has_births:
+        book = grow(problem, book, bits, limits)
     book = relocate(problem, book, most, bits, limits)
     return finish(problem, book, limits), problem.unit, history
 
@@ -137,8 +141,8 @@ def _anneal(
     is_hard: bool,
     throw: bool,
 ) -> Clustering:
-    cloud, limits = Cloud.of(sample), limits_of(solver, prices.dtype)
-    search = functools.partial(_search, slots=slots, is_hard=is_hard)
+    cloud, limits = Cloud.of(sample), limits_of(solver, prices.dtype, slots * sample.points.size)
+    search = functools.partial(_search, slots=slots, is_hard=is_hard, has_births=prices.ndim > 0)
 
     def at(price: jax.Array) -> Clustering:
         is_valid = cloud.is_valid & (price >= 0) & solver.is_valid()
@@ -148,7 +152,7 @@ def _anneal(
         temperature = None if is_hard else jnp.maximum(scaled, COLDEST)
         problem = Quantising(cloud, temperature, scaled, None, unit)
         # Hard assignments are constants, so one more update carries the whole derivative.
-        x = rest.x if is_hard else with_implicit_gradient(problem, rest, solver, throw)
+        x = rest.x if is_hard else with_implicit_gradient(problem, rest, solver, limits, throw)
         status = status_of(is_valid, rest.converged)
         return describe(problem, x, history, sample.origin, price, status)
 

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from alphamp.info.annealing.cloud import Cloud
-from alphamp.info.arithmetic import TINY, best_rows, fold, gibbs, product, safe_log
+from alphamp.info.arithmetic import TINY, best_rows, fold, gibbs, product, ratio, safe_log
+from alphamp.info.duplicates import merger
 from alphamp.numerics import elementary
 from alphamp.numerics.primitives import materialise
 from alphamp.solvers.iteration import Limits
@@ -104,6 +105,14 @@ class Quantising(Descent):
 
     def active(self, x: jax.Array) -> jax.Array:
         return x[:, -1:] ** 2 > default_tolerance(x.dtype)
+
+    def merged(self, book: Codebook, tol: jax.Array) -> tuple[Codebook, jax.Array]:
+        """Soft clusters without their duplicates, and whether there were any."""
+        reach = jnp.minimum(100 * tol, 1e-2) * self.price
+        matrix, moves = merger(book.centres, book.is_live, reach)
+        masses = product(matrix, jnp.where(book.is_live, book.masses, 0))
+        centres = ratio(product(matrix, book.masses[:, None] * book.centres), masses[:, None])
+        return Codebook(centres, masses), moves
 
     def settled(self, book: Codebook, limits: Limits, spare: int = 0) -> tuple[Codebook, Rest]:
         rest = descend(self, self.packed(book), limits, spare=spare)

@@ -12,8 +12,8 @@ from jax import lax
 
 from alphamp.info.annealing.codebook import Codebook, Quantising, brief
 from alphamp.info.annealing.splitting import jittered, principal_axes, split
-from alphamp.info.arithmetic import TINY, product, ratio
-from alphamp.info.duplicates import merger, squared_gaps
+from alphamp.info.arithmetic import TINY
+from alphamp.info.duplicates import squared_gaps
 from alphamp.solvers.iteration import Limits
 from alphamp.solvers.momentum import Rest, select, spare_steps
 
@@ -88,15 +88,12 @@ def finish(problem: Quantising, book: Codebook, limits: Limits) -> Rest:
     """Converge, with no two soft clusters in one place."""
     if problem.temperature is None:
         return problem.settled(book, limits)[1]
-    reach = jnp.minimum(100 * limits.tol, 1e-2) * problem.temperature
     spare = spare_steps(len(book.masses) * problem.cloud.points.size)
 
     def step(carry: tuple) -> tuple:
         book, rest = problem.settled(carry[0], limits, spare)
-        matrix, moves = merger(book.centres, book.is_live, reach)
-        masses = product(matrix, jnp.where(book.is_live, book.masses, 0))
-        centres = ratio(product(matrix, book.masses[:, None] * book.centres), masses[:, None])
-        return Codebook(centres, masses), rest, moves & rest.converged
+        book, moves = problem.merged(book, limits.tol)
+        return book, rest, moves & rest.converged
 
     first = book, Rest.before(problem.packed(book)), jnp.array(True)
     return lax.while_loop(lambda carry: carry[-1], step, first)[1]
