@@ -58,8 +58,9 @@ def test_a_broken_package_is_not_called_missing(tmp_path, monkeypatch):
 def test_pgmpy_networks_keep_their_posteriors(pgm, seed):
     from pgmpy.inference import VariableElimination
 
-    options = {"node_names": list("abcde"), "n_states": [2, 3, 4, 2, 3], "seed": seed}
-    network = pgm.DiscreteBayesianNetwork.get_random(5, edge_prob=0.8, **options)
+    network = pgm.DiscreteBayesianNetwork(["ac", "bc", "ad", "cd", "de", "be"])
+    counts = dict(zip("abcde", [2, 3, 4, 2, 3], strict=True))
+    network.get_random_cpds(counts, inplace=True, seed=seed)
     oracle = VariableElimination(network)
     for model in (network, network.to_markov_model(), network.to_junction_tree()):
         beliefs = amp.exact(from_pgmpy(model).observe({"e": 2}))
@@ -173,5 +174,7 @@ def test_results_become_frames():
     summary = to_pandas(batch, summary=True)
     assert list(summary.status) == ["OK", "IMPOSSIBLE_EVIDENCE"]
     np.testing.assert_allclose(summary.log_z, [np.log(8), -np.inf], atol=1e-6)
+    merges = to_pandas(amp.info.agglomerative_bottleneck(np.eye(2)))
+    np.testing.assert_allclose(merges, [[1, 0, 0], [2, np.log(2), np.log(2)]], atol=1e-6)
     with pytest.raises(TypeError, match="outside jit"):
         jax.eval_shape(to_pandas, beliefs)

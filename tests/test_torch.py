@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import alphamp as amp
-from alphamp.interop import programs, torch_infer
+from alphamp.interop import autograd, programs, torch_infer
 from tests import models, oracles
 
 torch = pytest.importorskip("torch")
@@ -20,7 +20,8 @@ def random(*shape, dtype=torch.float32, seed=0):
     return torch.tensor(values, dtype=dtype, requires_grad=True)
 
 
-def test_float64_batches_and_their_gradients(compilations):
+def test_float64_batches_and_their_gradients(compilations, monkeypatch):
+    monkeypatch.setattr(autograd, "_SLIGHT", 50)  # as on a large model, PyTorch keeps some arrays
     shapes = [(2, 6, 2), (2, 2), (3, 1, 7)]
     inputs = [random(*shape, dtype=torch.float64, seed=k) for k, shape in enumerate(shapes)]
 

@@ -12,6 +12,13 @@ from alphamp.interop import programs
 from alphamp.solvers.implicit import BACKWARD_FAILURE
 from alphamp.solvers.status import InferenceError
 
+_SLIGHT = 2**14
+
+
+def _is_slight(array: jax.Array) -> bool:
+    """Whether it holds too little memory to be worth two crossings."""
+    return array.size < _SLIGHT or array.dtype == jax.dtypes.float0
+
 
 def _to_jax(tensor: Any) -> jax.Array:
     return jnp.from_dlpack(tensor.detach().resolve_neg().contiguous())
@@ -39,7 +46,7 @@ def infer_function() -> Any:
                 *outputs, kept = programs.forward(ctx.call, model, options, arrays)
             smooth, reported = (list(map(to_torch, own)) for own in outputs)
             # PyTorch frees saved tensors after the backward pass, and notices a changed input.
-            ctx.empty, kept = eqx.partition(kept, lambda x: x.dtype == jax.dtypes.float0)
+            ctx.slight, kept = eqx.partition(kept, _is_slight)
             leaves, ctx.tree = jax.tree.flatten(kept)
             ctx.save_for_backward(*map(torch.from_dlpack, leaves), *tensors)
             ctx.mark_non_differentiable(*reported)
@@ -56,7 +63,7 @@ def infer_function() -> Any:
             with _precision(ctx.call):
                 given = {k: _to_jax(slope) for k, slope in enumerate(slopes) if slope is not None}
                 kept = ctx.tree.unflatten(map(_to_jax, ctx.saved_tensors[: ctx.tree.num_leaves]))
-                kept = eqx.combine(ctx.empty, kept)
+                kept = eqx.combine(ctx.slight, kept)
                 gradients, failed = programs.backward(kept, given) if given else ({}, False)
             if ctx.throw and failed:
                 raise InferenceError(BACKWARD_FAILURE)

@@ -13,6 +13,7 @@ from alphamp.extras import require
 from alphamp.graph.evidence import UNOBSERVED, checked_states
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.structure import Structure
+from alphamp.info.agglomeration import Hierarchy
 from alphamp.numerics.primitives import is_traced
 from alphamp.solvers.status import Status
 
@@ -33,6 +34,9 @@ def to_pandas(result: Any, graph: FactorGraph | None = None, *, summary: bool = 
     frame = require("pandas").DataFrame
     if is_traced(result):
         raise TypeError("to_pandas needs values: call it outside jit, vmap and grad")
+    if isinstance(result, Hierarchy):
+        counts = {"clusters": np.arange(len(result.relevance)) + 1}
+        return frame(counts | {"complexity": result.complexity, "relevance": result.relevance})
     if not (dataclasses.is_dataclass(result) and hasattr(result, "status")):
         if summary or not isinstance(graph, FactorGraph):
             raise TypeError(

@@ -60,7 +60,7 @@ def alpha_sweep(
     canvas.legend(ax, drawn)
     _name_methods(ax, alphas.min(), alphas.max())
     ax.set(xlabel=ALPHA, ylabel="log Z")
-    ax.yaxis.set_major_formatter("{x:,.10g}")  # no offset to add in one's head
+    ax.ticklabel_format(axis="y", useOffset=False)
     return ax
 
 
