@@ -9,6 +9,7 @@ from benchmarks import (
     chains,
     codes,
     decoding,
+    divergences,
     engine,
     exact,
     gradients,
@@ -43,6 +44,7 @@ def main() -> None:
         "stereo": with_data(stereo.report),
         "segmentation": segmentation.report,
         "logic": logic.report,
+        "divergences": divergences.report,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

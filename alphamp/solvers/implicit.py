@@ -24,12 +24,7 @@ BACKWARD_FAILURE = (
 def parameter_slope(problem: Problem, tangent: Problem, x: State) -> State:
     """dU: how the update at `x` moves with the problem."""
     _, source = eqx.filter_jvp(lambda p: p.update(x), (problem,), (tangent,))
-    return jax.tree.map(
-        lambda t, like: jnp.zeros_like(like) if t is None else t,
-        source,
-        x,
-        is_leaf=lambda t: t is None,
-    )
+    return jax.tree.map(lambda like, t: jnp.zeros_like(like) if t is None else t, x, source)
 
 
 @eqx.filter_custom_jvp
