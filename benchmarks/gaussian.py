@@ -159,7 +159,7 @@ def report_evidence() -> None:
             best = minimize(
                 lambda logs, slope=slope: ((found := slope(logs))[0][0], found[1]),
                 *([0.0, 1.0], (), "L-BFGS-B", True),
-                bounds=[(-5, np.log(1e5))] * 2,
+                bounds=[(-5, np.log(1e4))] * 2,
             )
             loss, (variance, length) = float(slope(best.x)[0][1]), np.exp(best.x)
         kernel = kernels.ConstantKernel(variance) * kernels.Matern(length, nu=smoothness)
