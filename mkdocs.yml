@@ -51,7 +51,8 @@ plugins:
             show_signature_annotations: true
             signature_crossrefs: true
             merge_init_into_class: true
-            inherited_members: true
+            show_attribute_values: false
+            show_labels: false
             members_order: source
             docstring_section_style: list
             # One entry may describe several arguments, as in "p, q: two distributions".
