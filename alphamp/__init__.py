@@ -44,6 +44,26 @@ if TYPE_CHECKING:
     from alphamp.factors.pairs import Potts as Potts
     from alphamp.factors.pairs import TruncatedLinear as TruncatedLinear
     from alphamp.factors.table import Table as Table
+    from alphamp.gaussian import Clutter as Clutter
+    from alphamp.gaussian import Coupling as Coupling
+    from alphamp.gaussian import Gaussian as Gaussian
+    from alphamp.gaussian import GaussianBeliefs as GaussianBeliefs
+    from alphamp.gaussian import GaussianGraph as GaussianGraph
+    from alphamp.gaussian import GreaterThan as GreaterThan
+    from alphamp.gaussian import Interval as Interval
+    from alphamp.gaussian import LatentGaussian as LatentGaussian
+    from alphamp.gaussian import LatentPosterior as LatentPosterior
+    from alphamp.gaussian import Linear as Linear
+    from alphamp.gaussian import Logistic as Logistic
+    from alphamp.gaussian import LogProb as LogProb
+    from alphamp.gaussian import Poisson as Poisson
+    from alphamp.gaussian import Predictive as Predictive
+    from alphamp.gaussian import Probit as Probit
+    from alphamp.gaussian import Projected as Projected
+    from alphamp.gaussian import StudentT as StudentT
+    from alphamp.gaussian import TrueSkill as TrueSkill
+    from alphamp.gaussian import Within as Within
+    from alphamp.gaussian import gaussian_field as gaussian_field
     from alphamp.graph.bayesian import bayesian_network as bayesian_network
     from alphamp.graph.builders import grid as grid
     from alphamp.graph.builders import grid_edges as grid_edges
@@ -65,58 +85,41 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 # Names load on first use, so that `alphamp --help` does not wait for JAX.
-_HOMES = {
-    "Configurations": "factors.configurations",
-    "Kind": "factors.kind",
-    "And": "factors.logic",
-    "Cardinality": "factors.logic",
-    "Equality": "factors.logic",
-    "Max": "factors.logic",
-    "Or": "factors.logic",
-    "Parity": "factors.logic",
-    "NoisyOr": "factors.noisy",
-    "Bipartite": "factors.pairs",
-    "Ising": "factors.pairs",
-    "Potts": "factors.pairs",
-    "TruncatedLinear": "factors.pairs",
-    "grid": "graph.builders",
-    "parity_code": "graph.builders",
-    "rbm": "graph.builders",
-    "Beliefs": "discrete.beliefs",
-    "Clusters": "discrete.families.kinds",
-    "Converge": "solvers.converge",
-    "FactorGraph": "graph.factor_graph",
-    "InferenceError": "solvers.status",
-    "JoinGraph": "discrete.families.kinds",
-    "Mixture": "discrete.families.kinds",
-    "MostProbable": "api.maximising",
-    "Stack": "graph.stacked",
-    "Status": "solvers.status",
-    "Table": "factors.table",
-    "TooWideError": "discrete.junction.cost",
-    "Unroll": "solvers.unroll",
-    "auto": "api.automatic",
-    "bayesian_network": "graph.bayesian",
-    "chain": "graph.chains",
-    "belief_propagation": "api.named",
-    "exact": "api.exactness",
-    "exact_cost": "api.exactness",
-    "forney_graph": "graph.undirected",
-    "grid_edges": "graph.builders",
-    "infer": "api.inference",
-    "markov_network": "graph.undirected",
-    "log_z_bounds": "api.bounding",
-    "max_marginals": "api.maximising",
-    "mean_field": "api.named",
-    "most_probable": "api.maximising",
-    "read": "io.files",
-    "sample": "api.exactness",
-    "stack": "graph.stacking",
-    "sweep": "api.sweeping",
-    "tree_reweighted": "api.named",
-    "tree_weights": "api.named",
-    "write": "io.files",
+_NAMES = {
+    "api.automatic": "auto",
+    "api.bounding": "log_z_bounds",
+    "api.exactness": "exact exact_cost sample",
+    "api.inference": "infer",
+    "api.maximising": "MostProbable max_marginals most_probable",
+    "api.named": "belief_propagation mean_field tree_reweighted tree_weights",
+    "api.sweeping": "sweep",
+    "discrete.beliefs": "Beliefs",
+    "discrete.families.kinds": "Clusters JoinGraph Mixture",
+    "discrete.junction.cost": "TooWideError",
+    "factors.configurations": "Configurations",
+    "factors.kind": "Kind",
+    "factors.logic": "And Cardinality Equality Max Or Parity",
+    "factors.noisy": "NoisyOr",
+    "factors.pairs": "Bipartite Ising Potts TruncatedLinear",
+    "factors.table": "Table",
+    "gaussian": (
+        "Clutter Coupling Gaussian GaussianBeliefs GaussianGraph GreaterThan Interval "
+        "LatentGaussian LatentPosterior Linear LogProb Logistic Poisson Predictive Probit "
+        "Projected StudentT TrueSkill Within gaussian_field"
+    ),
+    "graph.bayesian": "bayesian_network",
+    "graph.builders": "grid grid_edges parity_code rbm",
+    "graph.chains": "chain",
+    "graph.factor_graph": "FactorGraph",
+    "graph.stacked": "Stack",
+    "graph.stacking": "stack",
+    "graph.undirected": "forney_graph markov_network",
+    "io.files": "read write",
+    "solvers.converge": "Converge",
+    "solvers.status": "InferenceError Status",
+    "solvers.unroll": "Unroll",
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 _SUBPACKAGES = ("divergences", "gaussian", "info", "interop", "io", "learn", "plot")
 __all__ = [*_HOMES, *_SUBPACKAGES]  # pyright: ignore[reportUnsupportedDunderAll]
 

@@ -12,6 +12,7 @@ from benchmarks import (
     divergences,
     engine,
     exact,
+    gaussian,
     gradients,
     learning,
     logic,
@@ -44,6 +45,7 @@ def main() -> None:
         "stereo": with_data(stereo.report),
         "segmentation": segmentation.report,
         "logic": logic.report,
+        "gaussian": lambda: gaussian.report(args.gpy_python),
         "divergences": divergences.report,
     }
     parser = argparse.ArgumentParser(description=__doc__)
@@ -54,6 +56,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies every side length")
     parser.add_argument("--models", nargs="+", default=workloads.UAI_MODELS, help="UAI model names")
     parser.add_argument("--peer-graphs", type=int, default=32, help="how many graphs PGMax solves")
+    parser.add_argument("--gpy-python", help="an interpreter that has GPy")
     args = parser.parse_args()
     if unknown := set(args.suites) - set(suites):
         parser.error(f"unknown suites {sorted(unknown)}; choose from {list(suites)}")

@@ -3,15 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-import equinox as eqx
-import jax
-import numpy as np
-
 from alphamp.api.arguments import check_solver, is_literal_one, parse_group_alphas
+from alphamp.api.failures import raise_on_failure
 from alphamp.gaussian.problem import GaussianModel, Outcome, Result, run
-from alphamp.numerics.primitives import is_traced
 from alphamp.solvers.converge import Converge
-from alphamp.solvers.status import InferenceError, Status, one_unless_failed
+from alphamp.solvers.status import Status
 from alphamp.solvers.unroll import Unroll
 
 EXPLANATIONS = {
@@ -72,25 +68,4 @@ def infer(
     model: GaussianModel, alpha: Any, solver: Converge | Unroll, init: Any, throw: bool
 ) -> Result:
     outcome = solve(model, alpha, solver, None if init is None else model.warm_start(init), throw)
-    return model.result(raise_on_failure(outcome) if throw else outcome)
-
-
-def raise_on_failure(outcome: Outcome) -> Outcome:
-    """Raise now if the status is known, and otherwise when the computation runs."""
-    if is_traced(outcome.status):
-        return _guarded(outcome)
-    statuses = np.asarray(outcome.status)
-    if not statuses.any():
-        return outcome
-    member = tuple(np.argwhere(statuses)[0].tolist())
-    status = Status(statuses[member])
-    message = EXPLANATIONS[status]
-    if status == Status.NOT_CONVERGED:
-        message = f"after {np.asarray(outcome.steps)[member]} steps, {message}"
-    raise InferenceError(f"member {member[0]}: {message}" if member else message, status)
-
-
-@jax.jit
-def _guarded(outcome: Outcome) -> Outcome:
-    one = one_unless_failed(outcome.status.max(), EXPLANATIONS)
-    return jax.tree.map(lambda x: x * one if eqx.is_inexact_array(x) else x, outcome)
+    return model.result(raise_on_failure(outcome, EXPLANATIONS) if throw else outcome)

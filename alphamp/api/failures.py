@@ -1,12 +1,13 @@
 """Turning a failed status into an error that gives the cause and the remedy."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
-from alphamp.discrete.outcome import Outcome
 from alphamp.numerics.primitives import array_module, is_traced
 from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.status import InferenceError, Status, one_unless_failed
@@ -50,16 +51,16 @@ def status_of(total: Any) -> Any:
     return xp.where(total < np.inf, status, Status.INVALID_INPUT).astype(np.int32)
 
 
-def raise_on_failure(outcome: Outcome) -> Outcome:
+def raise_on_failure(outcome: Any, explanations: Mapping[Status, str] = EXPLANATIONS) -> Any:
     """Raise now if the status is known, and otherwise when the computation runs."""
     if is_traced(outcome.status):
-        return _guarded(outcome)
+        return _guarded(outcome, tuple(explanations.items()))
     statuses = np.asarray(outcome.status)
     if not statuses.any():
         return outcome
     member = tuple(np.argwhere(statuses)[0].tolist())
     status = Status(statuses[member])
-    message = EXPLANATIONS[status]
+    message = explanations[status]
     if status == Status.NOT_CONVERGED:
         steps = np.asarray(outcome.steps)[member]
         residual: Any = (
@@ -69,13 +70,7 @@ def raise_on_failure(outcome: Outcome) -> Outcome:
     raise InferenceError(f"member {member[0]}: {message}" if member else message, status)
 
 
-@jax.jit
-def _guarded(outcome: Outcome) -> Outcome:
-    one = one_unless_failed(outcome.status.max(), EXPLANATIONS)
-    return outcome._replace(
-        marginals=outcome.marginals * one,
-        log_marginals=outcome.log_marginals * one,
-        log_z=outcome.log_z * one,
-        local_log_z=outcome.local_log_z * one,
-        messages=tuple(m * one for m in outcome.messages),
-    )
+@functools.partial(jax.jit, static_argnums=1)
+def _guarded(outcome: Any, explanations: tuple) -> Any:
+    one = one_unless_failed(outcome.status.max(), dict(explanations))
+    return jax.tree.map(lambda x: x * one if eqx.is_inexact_array(x) else x, outcome)

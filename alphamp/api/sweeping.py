@@ -73,7 +73,7 @@ def _sweep_gaussian(
         lambda alpha: continuous.solve(model, alpha, solver, None, throw),
         *(alphas, (model, solver), max_bytes // member_bytes, progress),
     )
-    outcome = continuous.raise_on_failure(outcome) if throw else outcome
+    outcome = raise_on_failure(outcome, continuous.EXPLANATIONS) if throw else outcome
     return _repeated(model, len(outcome.status)).result(outcome)
 
 
