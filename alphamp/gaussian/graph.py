@@ -19,7 +19,7 @@ from alphamp.gaussian.predictive import Predictive
 from alphamp.gaussian.problem import GaussianModel, Outcome, Result, Solvable
 from alphamp.gaussian.tilt import Power
 from alphamp.gaussian.wiring import Wiring, wire
-from alphamp.graph.model import with_fields
+from alphamp.numerics.modules import with_fields
 from alphamp.numerics.primitives import is_traced
 
 
