@@ -143,7 +143,7 @@ def _solve_each(
     )
     arguments = joint, betas[order], None if start is None else start[None], bits
     limits = limits_of(solver, betas.dtype, clusters * joint.entries)
-    rests = undifferentiated(search, clusters * len(joint.p_x), *arguments, limits)
+    rests = undifferentiated(search, clusters * joint.entries, *arguments, limits)
 
     def finish(beta: jax.Array, rest: Any, is_valid: jax.Array) -> Bottleneck:
         problem = Compression(joint, beta)

@@ -7,7 +7,7 @@ import jax
 from jax import lax
 
 # From this many entries a step, one member keeps a CPU busy.
-_LARGE = 2048
+_LARGE = 256
 
 
 def undifferentiated(search: Callable, entries: int, *arguments: Any) -> Any:
