@@ -182,4 +182,4 @@ def test_estimator_checks(name):
 def test_scikit_learn_is_optional():
     code = "import sys; sys.modules['sklearn'] = None; import alphamp.info as i; i.AnnealedKMeans"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert run.stderr.strip().endswith("pip install 'alphamp[sklearn]'")
+    assert run.stderr.strip().endswith('pip install ".[sklearn]"')

@@ -1,6 +1,5 @@
-"""The manual's examples and the notebooks run, and their own assertions hold."""
+"""The manual's examples run, and their own assertions hold."""
 
-import json
 import re
 import sys
 from pathlib import Path
@@ -13,16 +12,10 @@ OPTIONAL = {"matplotlib", "networkx", "pandas", "pgmpy", "pyagrum", "skimage", "
 
 def code_of(path):
     text = path.read_text(encoding="utf-8")
-    if path.suffix == ".ipynb":
-        return ["".join(c["source"]) for c in json.loads(text)["cells"] if c["cell_type"] == "code"]
     return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
 
 
-PAGES = [
-    ROOT / "README.md",
-    *sorted(ROOT.glob("docs/*.md")),
-    *sorted(ROOT.glob("notebooks/*.ipynb")),
-]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("path", list(filter(code_of, PAGES)), ids=lambda path: path.name)

@@ -21,6 +21,7 @@ from alphamp.graph.expansion import TooLargeError, cropped, expanded
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.structure import Structure
 from alphamp.graph.validation import is_valid
+from alphamp.numerics.modules import one_line
 from alphamp.numerics.primitives import array_module, constant, is_traced, on_device
 from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.settings import step_count
@@ -51,6 +52,9 @@ class MostProbable(eqx.Module):
     is_exact: jax.Array
     status: jax.Array
     structure: Structure = eqx.field(static=True, repr=False)
+
+    def __repr__(self) -> str:
+        return one_line(self)
 
     def __getitem__(self, name: str) -> Any:
         if not isinstance(name, str):

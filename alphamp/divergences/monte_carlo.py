@@ -15,6 +15,7 @@ from alphamp.divergences.arguments import checked_alpha, checked_count, checked_
 from alphamp.divergences.masses import Masses
 from alphamp.divergences.special import safe_sqrt
 from alphamp.divergences.tables import alpha_terms, jensen_shannon_terms
+from alphamp.numerics.modules import one_line
 
 _NAMED: dict[str, Callable[[Masses, Masses], jax.Array]] = {
     "kl": lambda p, q: alpha_terms(p, q, 1),
@@ -29,6 +30,9 @@ _NAMED: dict[str, Callable[[Masses, Masses], jax.Array]] = {
 class Estimate(eqx.Module):
     value: jax.Array
     standard_error: jax.Array
+
+    def __repr__(self) -> str:
+        return one_line(self)
 
 
 def f_divergence(p: Any, q: Any, f: Any, key: jax.Array, samples: int = 10_000) -> Estimate:

@@ -12,6 +12,7 @@ from jax import lax
 from alphamp.gaussian.checks import Checked, is_valid
 from alphamp.gaussian.tilt import Power
 from alphamp.numerics.compiling import quick_jit
+from alphamp.numerics.modules import one_line
 from alphamp.numerics.primitives import stationary
 from alphamp.solvers.converge import DEFAULT_MAX_STEPS, Converge
 from alphamp.solvers.implicit import attach_implicit_gradient
@@ -168,6 +169,9 @@ class Result(eqx.Module):
     improper: jax.Array
     lowered: jax.Array
     far_tails: jax.Array
+
+    def __repr__(self) -> str:
+        return one_line(self)
 
 
 def as_reported(tree: Any, status: jax.Array) -> Any:

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from alphamp.extras import require
 from alphamp.info.agglomeration import Hierarchy, agglomerative_bottleneck
 from alphamp.info.annealing.clustering import (
     anneal,
@@ -58,5 +59,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # The estimators load on first use, because they need scikit-learn.
     if name in ("AnnealedKMeans", "EntropyConstrainedKMeans"):
+        require("sklearn")
         return getattr(importlib.import_module("alphamp.info.estimators"), name)
     raise AttributeError(f"module 'alphamp.info' has no attribute {name!r}")

@@ -7,6 +7,7 @@ from scipy.special import entr
 
 from alphamp.info import inputs
 from alphamp.info.tables import Pairs
+from alphamp.numerics.modules import one_line
 from alphamp.numerics.primitives import is_traced
 
 _TINY = 1e-300
@@ -24,6 +25,9 @@ class Hierarchy(NamedTuple):
     linkage: np.ndarray
     relevance: np.ndarray
     complexity: np.ndarray
+
+    def __repr__(self) -> str:
+        return one_line(self)
 
     def labels(self, clusters: int) -> np.ndarray:
         """Each row's cluster, from 0 and in order of appearance."""

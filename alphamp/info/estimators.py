@@ -6,23 +6,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
+from sklearn.base import (
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from alphamp.info import inputs
 from alphamp.info.annealing.cloud import sample_of
 from alphamp.info.annealing.clustering import design
-
-try:
-    from sklearn.base import (
-        BaseEstimator,
-        ClassNamePrefixFeaturesOutMixin,
-        ClusterMixin,
-        TransformerMixin,
-    )
-    from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
-except ImportError as error:
-    raise ImportError(
-        "alphamp's estimators need scikit-learn 1.6 or later: pip install 'alphamp[sklearn]'"
-    ) from error
 
 
 def _bucket(size: int, least: int) -> int:

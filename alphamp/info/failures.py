@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from alphamp.numerics.modules import one_line
 from alphamp.numerics.primitives import is_traced
 from alphamp.solvers.status import InferenceError, Status, one_unless_failed
 
@@ -24,6 +25,9 @@ class Result(eqx.Module):
     """`status` holds a `Status` for each solve."""
 
     status: jax.Array
+
+    def __repr__(self) -> str:
+        return one_line(self)
 
     @property
     def converged(self) -> jax.Array:

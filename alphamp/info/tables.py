@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from alphamp.info import inputs
 from alphamp.info.arithmetic import product, ratio, safe_log
 from alphamp.info.failures import InvalidInputError
+from alphamp.numerics.modules import one_line
 
 # A matrix product is so much faster than gathers that only a large, thin table stays sparse.
 _ALWAYS_DENSE, _DENSE_SHARE = 2**20, 0.02
@@ -23,6 +24,9 @@ class Pairs(NamedTuple):
     counts: scipy.sparse.csr_array
     x_values: np.ndarray
     y_values: np.ndarray
+
+    def __repr__(self) -> str:
+        return one_line(self)
 
 
 def count_pairs(x: ArrayLike, y: ArrayLike) -> Pairs:

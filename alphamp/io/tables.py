@@ -11,6 +11,7 @@ from alphamp.io.npy import read_array, refuse_entries
 from alphamp.io.numerals import MISSING, as_numbers, is_numeral
 from alphamp.io.sheets import SEPARATORS, Row, Sheet, as_name
 from alphamp.io.text import AnyPath, FormatError, known_extension
+from alphamp.numerics.modules import one_line
 
 _TOTALS = ("total", "totals", "grand total", "sum", "all")
 _INDEX_NAMES = ("", "#", "id", "index")
@@ -22,6 +23,9 @@ class Labelled(NamedTuple):
     values: np.ndarray
     rows: Labels | None
     columns: Labels | None
+
+    def __repr__(self) -> str:
+        return one_line(self)
 
 
 class _Options(NamedTuple):

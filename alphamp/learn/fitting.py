@@ -11,12 +11,16 @@ import optax
 
 from alphamp.api.failures import EXPLANATIONS
 from alphamp.api.progress import progress_bar
+from alphamp.numerics.modules import one_line
 from alphamp.solvers.implicit import BACKWARD_FAILURE
 
 
 class Fit(NamedTuple):
     model: Any
     losses: np.ndarray  # before each step
+
+    def __repr__(self) -> str:
+        return one_line(self)
 
 
 class TrainingError(RuntimeError):

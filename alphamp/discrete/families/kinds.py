@@ -53,6 +53,10 @@ class Clusters(eqx.Module):
         self.members = None if members is None else _listed(members)
         self.size = _at_least_one("size", 8 if size is None else size) if members is None else None
 
+    def __repr__(self) -> str:
+        given = f"size={self.size}" if self.members is None else f"{len(self.members)} given"
+        return f"Clusters({given})"
+
 
 def _listed(members: Any) -> tuple[tuple[Any, ...], ...]:
     def items(values: Any) -> list:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from alphamp.divergences.fitting.tilting import NEGLIGIBLE, Tilt
+from alphamp.numerics.modules import one_line
 from alphamp.numerics.primitives import is_traced
 from alphamp.solvers.status import InferenceError, Status, one_unless_failed
 
@@ -53,6 +54,9 @@ class GlobalFit(eqx.Module):
     status: jax.Array
     steps: jax.Array
     residual: jax.Array
+
+    def __repr__(self) -> str:
+        return one_line(self)
 
     @property
     def mass(self) -> jax.Array:
