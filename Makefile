@@ -10,7 +10,7 @@ demo: $(VENV)/core.installed
 	$(BIN)/alphamp demo
 
 test: $(VENV)/test.installed
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # PyTorch's tests skip until this has run.
 torch: $(VENV)/core.installed

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,9 @@ _FLAGS = "--xla_backend_optimization_level=0"
 if jax.__version_info__ < (0, 11):  # where the older code generator is twice as quick
     _FLAGS += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _FLAGS)
+# Tracing makes millions of objects, and a source location for each operation.
+gc.set_threshold(200_000, 50, 100)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 
 
 @pytest.fixture
@@ -45,3 +49,4 @@ def _free_compiled_programs():
     # Each holds memory maps, of which a process may have only so many.
     yield
     jax.clear_caches()
+    gc.collect()

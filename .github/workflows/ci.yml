@@ -16,5 +16,5 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: make test
-      - run: make lint
+      - run: make lint docs notebooks wheel-check
         if: matrix.python == '3.11'
