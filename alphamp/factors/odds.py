@@ -76,7 +76,7 @@ def or_odds(odds: jax.Array) -> jax.Array:
     is_off = all_off + lifted > 2 * rare
     terms = exp(jnp.where(is_off, 0, all_off + lifted)) + jnp.where(is_off, 0, _chance(others))
     to_inputs = jnp.where(is_off, -all_off, lifted - log(materialise(terms)))
-    return jnp.concatenate([materialise(to_output), materialise(to_inputs)])
+    return jnp.concatenate([materialise(to_output), to_inputs])
 
 
 def _softplus(x: jax.Array) -> jax.Array:
