@@ -2,13 +2,12 @@
 
 from argparse import Namespace
 
-import jax
+from alphamp.cli.observations import observed_model
+from alphamp.cli.progress import Progress
+from alphamp.io.files import write
 
-from alphamp.cli.observations import observed
-from alphamp.io.files import read, write
 
-
-def run(arguments: Namespace) -> None:
-    with jax.enable_x64(True):  # so that no digit of the file is lost
-        graph = observed(read(arguments.model, arguments.evidence), arguments.observe)
-        write(graph, arguments.output)
+def run(arguments: Namespace, progress: Progress) -> None:
+    graph = observed_model(arguments)
+    progress.stage("writing")
+    write(graph, arguments.converted)

@@ -6,9 +6,14 @@ import numpy as np
 
 from alphamp.api.exactness import exact
 from alphamp.api.sweeping import sweep
+from alphamp.cli.progress import Progress
+from alphamp.cli.reports import TOLERANCE, Report, rows_of, texts
+from alphamp.cli.sweeping import sweep_columns
 from alphamp.factors.table import Table
 from alphamp.graph.builders import grid_edges
 from alphamp.graph.factor_graph import FactorGraph
+from alphamp.io.files import write
+from alphamp.solvers.converge import Converge
 
 _SIDE = 4
 _ALPHAS = {
@@ -32,15 +37,20 @@ def _ising_grid() -> FactorGraph:
     return FactorGraph(unary=fields * spins, factors={"pair": pair})
 
 
-def run(_arguments: Namespace) -> None:
+def run(arguments: Namespace, progress: Progress) -> Report:
     graph = _ising_grid()
+    if arguments.save:
+        write(graph, arguments.save)
+    progress.stage("compiling and solving")
     truth = exact(graph)
-    beliefs = sweep(graph, np.array(list(_ALPHAS)))
-    errors = np.abs(np.asarray(beliefs.marginals) - np.asarray(truth.marginals)).mean(axis=(1, 2))
+    swept = sweep(graph, np.array(list(_ALPHAS)), solver=Converge(TOLERANCE), progress=False)
+    columns, log_z = sweep_columns(swept, truth), float(truth.log_z)
 
-    print(f"A {_SIDE}x{_SIDE} Ising grid, solved at {len(_ALPHAS)} alphas in one call.\n")
-    print(f"{'alpha':>6}{'log Z':>10}{'marginal error':>16}{'steps':>7}")
-    columns = (_ALPHAS.items(), beliefs.log_z.tolist(), errors, beliefs.steps.tolist())
-    for (alpha, note), log_z, error, steps in zip(*columns, strict=True):
-        print(f"{alpha:6.2f}{log_z:10.4f}{error:16.4f}{steps:7}  {note}".rstrip())
-    print(f"{'exact':>6}{truth.log_z:10.4f}{'':25}the junction tree")
+    title = f"A {_SIDE}x{_SIDE} Ising grid, solved at {len(_ALPHAS)} alphas in one call."
+    lines = [f"{'alpha':>6}{'log Z':>10}{'marginal error':>16}{'steps':>7}"]
+    for alpha, estimate, error, steps, _ in rows_of(columns)[1:]:
+        lines.append(f"{alpha:6.2f}{estimate:10.4f}{error:16.4f}{steps:7}  {_ALPHAS[alpha]}")
+    lines.append(f"{'exact':>6}{log_z:10.4f}{'':25}the junction tree")
+    tables = [[title]], [[line] for line in lines]
+    text = texts({"exact_log_z": log_z, **columns}, rows_of(columns), *tables)
+    return Report(text, lambda plot: plot.alpha_sweep(swept, exact=log_z))

@@ -2,9 +2,8 @@
 
 import functools
 from argparse import Namespace
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from alphamp.api.automatic import auto
@@ -12,68 +11,72 @@ from alphamp.api.exactness import exact, exact_cost
 from alphamp.api.inference import infer
 from alphamp.api.maximising import most_probable
 from alphamp.api.named import mean_field, tree_reweighted
+from alphamp.cli.answers import BestReport, MarginalsReport, formatted
+from alphamp.cli.failures import FAILURES
 from alphamp.cli.observations import observed
-from alphamp.cli.reports import BestReport, MarginalsReport, formatted
+from alphamp.cli.progress import Progress
+from alphamp.cli.reports import TOLERANCE, Report
 from alphamp.discrete.beliefs import Beliefs
-from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES, TooWideError
+from alphamp.discrete.junction.cost import TooWideError
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.io.evidence import read_evidence
 from alphamp.io.files import read
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.status import InferenceError, Status
 
-_FAILURES = {
-    Status.NOT_CONVERGED: "not converged, so the output is only the last iterate. Try a larger "
-    "--max-steps or --max-seconds",
-    Status.IMPOSSIBLE_EVIDENCE: "impossible evidence: no assignment has a positive probability, "
-    "so Z = 0",
-    Status.INVALID_INPUT: "the model holds a value that cannot be used",
-    Status.NO_SUPPORT: "no state is left: at alpha <= 0 any zero within reach rules a state out, "
-    "or else the evidence is impossible. Try --method bp",
-}
 _NOTHING_ALLOWED = (
     "the search found no assignment that the hard zeros allow. Try a larger --max-steps or "
     "--max-memory"
 )
 
 
-def run(arguments: Namespace) -> None:
-    if arguments.max_memory is None:
-        arguments.max_memory = DEFAULT_MAX_BYTES
-    # Every printed digit should be right, and log Z can be in the thousands.
-    with jax.enable_x64(True):
-        graph = observed(read(arguments.model), arguments.observe)
-        if arguments.evidence is None:
-            outcomes = [_solve(graph, arguments, "")]
-        else:
-            outcomes = _solve_each(graph, arguments)
-    print(formatted([report for report, _ in outcomes], arguments.format, arguments.task), end="")
-    if any(status != Status.OK for _, status in outcomes):
-        raise InferenceError(_FAILURES[Status.NOT_CONVERGED], Status.NOT_CONVERGED)
+class _Solved(NamedTuple):
+    report: MarginalsReport | BestReport
+    status: Status
+    beliefs: Beliefs | None  # kept only for a picture
 
 
-def _solve_each(graph: FactorGraph, arguments: Namespace) -> list[tuple[Any, Status]]:
+def run(arguments: Namespace, progress: Progress) -> Report:
+    if arguments.plot and arguments.task == "map":
+        raise ValueError("--plot draws marginals, which --task map does not give")
+    graph = observed(read(arguments.model), arguments.observe)
+    progress.stage("solving")
+    if arguments.evidence is None:
+        solved = [_solve(graph, arguments, "")]
+    else:
+        solved = _solve_each(graph, arguments, progress)
+    return Report(
+        functools.partial(formatted, [one.report for one in solved], arguments.task),
+        lambda plot: plot.marginals(solved[0].beliefs),
+        FAILURES.get(max(one.status for one in solved)),
+    )
+
+
+def _solve_each(graph: FactorGraph, arguments: Namespace, progress: Progress) -> list[_Solved]:
     rows = read_evidence(arguments.evidence, graph, ignore=arguments.ignore)
     if len(rows) == 0:
         raise ValueError(f"{arguments.evidence}: the file holds no rows of evidence")
-    return [
-        _solve(graph.observe(row), arguments, f"sample {number}: " * (len(rows) > 1))
-        for number, row in enumerate(rows)
-    ]
+    if len(rows) > 1 and arguments.plot:
+        raise ValueError(f"--plot draws one sample, but {arguments.evidence} has {len(rows)}")
+    solved = []
+    for number, row in enumerate(rows):
+        progress.stage(f"solving sample {number + 1} of {len(rows)}")
+        solved.append(_solve(graph.observe(row), arguments, f"sample {number}: " * (len(rows) > 1)))
+    return solved
 
 
-def _solve(graph: FactorGraph, arguments: Namespace, prefix: str) -> tuple[Any, Status]:
-    """A report that is worth printing, even if it has not converged."""
+def _solve(graph: FactorGraph, arguments: Namespace, prefix: str) -> _Solved:
+    """An answer that is worth printing, even if it has not converged."""
     try:
-        report, status = (_best if arguments.task == "map" else _marginals)(graph, arguments)
+        solved = (_best if arguments.task == "map" else _marginals)(graph, arguments)
     except TooWideError as error:
         raise ValueError(f"{error.cause}. Raise --max-memory, or drop --method exact") from None
-    if status > Status.NOT_CONVERGED:
-        raise InferenceError(prefix + _FAILURES[status], status)
-    return report, status
+    if solved.status > Status.NOT_CONVERGED:
+        raise InferenceError(prefix + FAILURES[solved.status], solved.status)
+    return solved
 
 
-def _marginals(graph: FactorGraph, arguments: Namespace) -> tuple[MarginalsReport, Status]:
+def _marginals(graph: FactorGraph, arguments: Namespace) -> _Solved:
     method, alpha = _method(arguments)
     beliefs = _beliefs(graph, method, alpha, arguments)
     rows = zip(np.asarray(beliefs.marginals), graph.states, strict=True)
@@ -88,10 +91,10 @@ def _marginals(graph: FactorGraph, arguments: Namespace) -> tuple[MarginalsRepor
         names=graph.names,
         state_names=graph.state_names,
     )
-    return report, Status(int(beliefs.status))
+    return _Solved(report, Status(int(beliefs.status)), beliefs if arguments.plot else None)
 
 
-def _best(graph: FactorGraph, arguments: Namespace) -> tuple[BestReport, Status]:
+def _best(graph: FactorGraph, arguments: Namespace) -> _Solved:
     if arguments.alpha is not None or arguments.method in ("mf", "trw"):
         raise ValueError("--task map takes no --alpha, and only --method auto, exact or bp")
     limit = 0 if arguments.method == "bp" else arguments.max_memory
@@ -110,7 +113,7 @@ def _best(graph: FactorGraph, arguments: Namespace) -> tuple[BestReport, Status]
         names=graph.names,
         state_names=graph.state_names,
     )
-    return report, status
+    return _Solved(report, status, None)
 
 
 def _method(arguments: Namespace) -> tuple[str, float | None]:
@@ -135,4 +138,4 @@ def _beliefs(graph: FactorGraph, method: str, alpha: Any, arguments: Namespace) 
     if method == "exact":
         return exact(graph, max_bytes=limit, throw=False)
     verbs = {"mf": mean_field, "trw": tree_reweighted, "bp": functools.partial(infer, alpha=alpha)}
-    return verbs[method](graph, solver=Converge(1e-6, arguments.max_steps), throw=False)
+    return verbs[method](graph, solver=Converge(TOLERANCE, arguments.max_steps), throw=False)

@@ -1,7 +1,14 @@
-"""The option `--observe`."""
+"""The options `--evidence` and `--observe`."""
+
+from argparse import Namespace
 
 from alphamp.graph.factor_graph import FactorGraph
+from alphamp.io.files import read
 from alphamp.io.spellings import Spellings, state_spellings
+
+
+def observed_model(arguments: Namespace) -> FactorGraph:
+    return observed(read(arguments.model, arguments.evidence), arguments.observe)
 
 
 def observed(graph: FactorGraph, pairs: list[tuple[str, str]]) -> FactorGraph:

@@ -1,95 +1,85 @@
-"""The output formats of `alphamp infer`."""
+"""What a command found, and its forms as text."""
 
 import json
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from alphamp.io.results import Answers
+import numpy as np
+
+from alphamp.io.sheets import SEPARATORS, sheet_text
+
+Rows = Sequence[Sequence[Any]]
+TOLERANCE = 1e-6
 
 
-class MarginalsReport(NamedTuple):
-    method: str
-    alpha: float | None  # None where each factor has its own
-    is_exact: bool
-    converged: bool
-    steps: int
-    log_z: float
-    marginals: list[list[float]]
-    names: Sequence[str] | None
-    state_names: Sequence[Sequence[str]] | None
-
-    def table(self, task: str) -> list[str]:
-        outcome = "converged" if self.converged else "NOT converged"
-        lines = ["method  exact"]
-        if self.method != "exact":
-            lines = [
-                f"method  {self.method}"
-                + ("" if self.alpha is None else f", alpha = {self.alpha:g}"),
-                f"status  {outcome} after {self.steps} step{'s' * (self.steps != 1)}",
-            ]
-        lines.append(f"log Z   {self.log_z:z.6f} ({'exact' if self.is_exact else 'approximate'})")
-        return lines if task == "pr" else [*lines, "", *aligned(self._rows())]
-
-    def _rows(self) -> list[list[str]]:
-        names = self.names or list(map(str, range(len(self.marginals))))
-        if self.state_names is None:
-            widest = max(map(len, self.marginals))
-            rows = ([names[i], *(f"{p:.6f}" for p in row)] for i, row in enumerate(self.marginals))
-            return [["variable", *(f"P({state})" for state in range(widest))], *rows]
-        rows = [["variable", "state", "probability"]]
-        for name, states, row in zip(names, self.state_names, self.marginals, strict=True):
-            rows += ([name * (k == 0), states[k], f"{p:.6f}"] for k, p in enumerate(row))
-        return rows
-
-    def answer(self, task: str) -> Any:
-        return self.log_z if task == "pr" else self.marginals
+class Report(NamedTuple):
+    text: Callable[[str], str]  # in a format
+    draw: Callable[[Any], Any]  # see `pictures.save`
+    failure: str | None = None
 
 
-class BestReport(NamedTuple):
-    method: str
-    is_exact: bool
-    log_potential: float
-    upper_bound: float
-    assignment: list[int]
-    names: Sequence[str] | None
-    state_names: Sequence[Sequence[str]] | None
+def texts(fields: Mapping[str, Any], sheet: Rows, *tables: Rows) -> Callable[[str], str]:
+    """`fields` become JSON, `sheet` CSV or TSV, and `tables` are for people."""
 
-    def table(self, task: str) -> list[str]:
-        bound = (
-            "the maximum" if self.is_exact else f"the maximum is at most {self.upper_bound:z.6f}"
-        )
-        rows = [
-            [
-                self.names[i] if self.names else str(i),
-                self.state_names[i][state] if self.state_names else str(state),
-            ]
-            for i, state in enumerate(self.assignment)
-        ]
-        return [
-            f"method         {self.method}",
-            f"log-potential  {self.log_potential:z.6f} ({bound})",
-            "",
-            *aligned([["variable", "state"], *rows]),
-        ]
+    def text(form: str) -> str:
+        if form == "json":
+            return json_text(fields)
+        if form == "table":
+            return "\n\n".join("\n".join(aligned(table)) for table in tables) + "\n"
+        return sheet_text(map(_plain, sheet), SEPARATORS[f".{form}"])
 
-    def answer(self, task: str) -> Any:
-        return self.assignment
+    return text
 
 
-def aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(len(row[k]) for row in rows if k < len(row)) for k in range(len(rows[0]))]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+def json_text(value: Any) -> str:
+    return json.dumps(_plain(value, strict=True)) + "\n"
 
 
-def formatted(reports: Sequence[MarginalsReport | BestReport], form: str, task: str) -> str:
-    """One report for each sample of the evidence."""
-    if form == "json":
-        fields = [report._asdict() for report in reports]
-        return json.dumps(fields if len(fields) > 1 else fields[0]) + "\n"
-    if form == "table":
-        titles = [f"sample {k}\n" * (len(reports) > 1) for k in range(len(reports))]
-        tables = ("\n".join(report.table(task)) + "\n" for report in reports)
-        return "\n".join(map(str.__add__, titles, tables))
-    samples = [report.answer(task) for report in reports]
-    answers = Answers(task, samples, reports[0].names, reports[0].state_names)
-    return answers.uai() if form == "uai" else answers.sheet()
+def _plain(value: Any, strict: bool = False) -> Any:
+    """Python's own types. A NaN is None, and in strict JSON an infinity is too."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item, strict) for key, item in value.items()}
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple | Iterator):
+        return [_plain(item, strict) for item in value]
+    is_lost = isinstance(value, float) and (math.isnan(value) or (strict and math.isinf(value)))
+    return None if is_lost else value
+
+
+def rows_of(columns: Mapping[str, Any]) -> Rows:
+    return [list(columns), *zip(*map(_plain, columns.values()), strict=True)]
+
+
+def aligned(rows: Rows) -> list[str]:
+    """Text stands to the left, and a column of numbers to the right."""
+    columns = []
+    for k in range(max(map(len, rows))):
+        cells = [row[k] if k < len(row) else "" for row in rows]
+        words = _words(cells)
+        is_numeric = any(isinstance(cell, int | float) for cell in cells)
+        justify, width = str.rjust if is_numeric else str.ljust, max(map(len, words))
+        columns.append([justify(word, width) for word in words])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
+
+
+def _words(cells: list[Any]) -> list[str]:
+    """A column's numbers share their decimals: enough for six digits of a typical one."""
+    sizes = [abs(x) for x in cells if isinstance(x, float) and 0 < abs(x) < math.inf]
+    top, form = max(sizes, default=1.0), "z.2e"
+    if 1e-3 <= top < 1e12:
+        most = 6 if np.median(sizes or 0) < 100 else 3
+        fits = (n for n in range(most) if all(round(x, n) == x for x in sizes))
+        form = f"z.{next(fits, most)}f"
+    words = (format(x, form) if isinstance(x, float) else "-" if x is None else x for x in cells)
+    return [re.sub(r"[\x00-\x1f]", " ", str(word)) for word in words]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def shortened(names: Iterable[Any], most: int = 8) -> str:
+    names = list(map(str, names))
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" * (len(names) > most))
