@@ -177,7 +177,10 @@ def test_help_does_not_wait_for_jax():
     assert "OUTPUT" in done.stdout and "argparse" in done.stderr and "jax" not in done.stderr
 
 
-def test_the_demo_brackets_the_exact_answer():
+def test_the_demo_brackets_the_exact_answer(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     out = subprocess.check_output([sys.executable, "-m", "alphamp", "demo"], text=True)
     log_z = {line.split()[0]: float(line.split()[1]) for line in out.splitlines()[3:]}
     assert log_z["-1.00"] < log_z["0.00"] < log_z["exact"] < log_z["4.00"]
+    assert any(tmp_path.glob("alphamp/*-cache"))

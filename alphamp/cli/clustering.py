@@ -15,6 +15,7 @@ from alphamp.io.tables import read_points
 from alphamp.solvers.converge import Converge
 
 _MOST_SHOWN = 12  # features, in the table of centres
+_HINT = [["For each point's cluster, give --format csv, or -o FILE.csv."]]
 
 
 def run(arguments: Namespace, progress: Progress) -> Report:
@@ -58,7 +59,9 @@ def run(arguments: Namespace, progress: Progress) -> Report:
     if arguments.temperature:
         sheet["probability"], fields["memberships"] = members.max(1), members
     draw = functools.partial(draw_clusters, Scatter(points, centres, labels, spread, names), found)
-    return Report(texts(fields, rows_of(sheet), facts, table), draw, failure_of(found.status))
+    return Report(
+        texts(fields, rows_of(sheet), facts, table, _HINT), draw, failure_of(found.status)
+    )
 
 
 def _clusters_in_words(used: int, arguments: Namespace) -> str:

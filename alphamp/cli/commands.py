@@ -95,8 +95,8 @@ def _add_sweep(commands: Any) -> None:
     sweep.add_argument(
         "--bounds",
         action=BooleanOptionalAction,
-        help="whether to compute guaranteed bounds on log Z; by default they are for --plot, and "
-        "where the exact answer does not fit",
+        help="whether to compute guaranteed bounds on log Z; by default, only where the "
+        "exact answer does not fit",
     )
     options.add_max_steps(sweep)
     options.add_max_memory(sweep, "the exact answer", "0.25")

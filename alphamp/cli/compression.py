@@ -2,7 +2,6 @@
 
 import warnings
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,25 +10,26 @@ from scipy.special import entr
 
 from alphamp import info
 from alphamp.cli.failures import failure_of, status_words
+from alphamp.cli.pairs import read_pairs
 from alphamp.cli.progress import Progress
 from alphamp.cli.reports import Report, Rows, counted, rows_of, shortened, texts
-from alphamp.cli.tables import UNITS, key_of, names_or_numbers, read_pairs, read_table
+from alphamp.cli.tables import UNITS, key_of, names_or_numbers, read_table
 from alphamp.cli.values import geometric
 from alphamp.io.tables import Labelled, read_joint
 from alphamp.solvers.converge import Converge
 
 _CLUSTERS, _POINTS, _TOLERANCE = 64, 17, 1e-5
 _BELOW, _ABOVE = 0.9, 50  # the default betas, over the critical one
+_HINTS = {"ignore the column by name": "--ignore COLUMN; for a list of records, --pairs X Y"}
 
 
 def run(arguments: Namespace, progress: Progress) -> Report:
     is_hierarchy = arguments.method == "agglomerative"
     if is_hierarchy and arguments.beta:
         raise ValueError("--method agglomerative has no --beta; cut it with --clusters")
-    if arguments.pairs:
-        table = read_pairs(Path(arguments.table), arguments.pairs)
-    else:
-        table = read_table(read_joint, arguments)
+    if arguments.counts and not arguments.pairs:
+        raise ValueError("--counts is only for --pairs")
+    table = read_pairs(arguments) if arguments.pairs else read_table(read_joint, arguments, _HINTS)
     joint = table.values / table.values.max()
     joint /= joint.sum()
     limit = max(0, entr(joint.sum(0)).sum() + entr(joint.sum(1)).sum() - entr(joint).sum())
@@ -49,8 +49,11 @@ def run(arguments: Namespace, progress: Progress) -> Report:
     if encoder is not None:
         fields |= {"rows": rows, "labels": encoder.argmax(1), "encoder": encoder}
         tables.append(_assignments(table, encoder))
+    sheet = tables[-1]
+    if encoder is None:
+        tables.append([[f"For each row's cluster, give {'-k' if is_hierarchy else 'one --beta'}."]])
     return Report(
-        texts(fields, tables[-1], *tables),
+        texts(fields, sheet, *tables),
         lambda plot: plot.information_plane(found, limit=limit, unit=unit),
         failure_of(getattr(found, "status", 0)),
     )

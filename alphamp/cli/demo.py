@@ -53,4 +53,4 @@ def run(arguments: Namespace, progress: Progress) -> Report:
     lines.append(f"{'exact':>6}{log_z:10.4f}{'':25}the junction tree")
     tables = [[title]], [[line] for line in lines]
     text = texts({"exact_log_z": log_z, **columns}, rows_of(columns), *tables)
-    return Report(text, lambda plot: plot.alpha_sweep(swept, exact=log_z))
+    return Report(text, lambda plot: plot.alpha_sweep(swept, bounds=False, exact=log_z))

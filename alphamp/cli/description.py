@@ -30,13 +30,16 @@ class Description(NamedTuple):
     def table(self, max_bytes: float) -> Rows:
         states = " to ".join(map(str, sorted({self.min_states, self.max_states})))
         more, limit = " or more" * self.is_partial, size_in_words(max_bytes)
+        count = (
+            f"{self.operations:,}" if self.operations < 1e9 else f"{Decimal(self.operations):.3g}"
+        )
         verdict = f"{'within' if self.exact_fits else 'over'} the limit of {limit}"
         return [
             ["variables", f"{self.variables}, with {states} states"],
             ["factors", f"{self.factors}, on up to {self.max_arity} variables"],
             ["loops", "none, so BP is exact" if self.is_forest else "yes"],
             ["width", f"{self.width}{more}"],
-            ["exact: operations", f"{Decimal(self.operations):.3g}{more}"],
+            ["exact: operations", f"{count}{more}"],
             ["exact: memory", f"{size_in_words(self.bytes)}{more}, {verdict}"],
         ]
 

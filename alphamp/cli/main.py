@@ -13,8 +13,8 @@ from pathlib import Path
 from alphamp.cli import pictures, process
 from alphamp.cli.commands import build_parser
 from alphamp.cli.parsing import near_miss
+from alphamp.cli.paths import check_files, output_format
 from alphamp.cli.progress import Progress, tell
-from alphamp.cli.targets import check_targets, output_format
 
 
 class Exit(enum.IntEnum):
@@ -59,7 +59,7 @@ def _guarded(arguments: Namespace) -> int:
 
 def _run(arguments: Namespace) -> str | None:
     """What went wrong, if an answer was printed all the same."""
-    check_targets(arguments)
+    check_files(arguments)
     if arguments.plot:
         pictures.check(arguments.plot)
     with Progress("starting") as progress:

@@ -65,10 +65,10 @@ def aligned(rows: Rows) -> list[str]:
 
 
 def _words(cells: list[Any]) -> list[str]:
-    """A column's numbers share their decimals: enough for six digits of a typical one."""
+    """A column's numbers share their decimals, and whole ones need none."""
     sizes = [abs(x) for x in cells if isinstance(x, float) and 0 < abs(x) < math.inf]
-    top, form = max(sizes, default=1.0), "z.2e"
-    if 1e-3 <= top < 1e12:
+    top, form = max(sizes, default=1.0), "z.3e"
+    if 1e-2 <= top < 1e12:
         most = 6 if np.median(sizes or 0) < 100 else 3
         fits = (n for n in range(most) if all(round(x, n) == x for x in sizes))
         form = f"z.{next(fits, most)}f"

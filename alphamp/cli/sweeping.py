@@ -32,7 +32,7 @@ def run(arguments: Namespace, progress: Progress) -> Report:
     progress.stage(f"compiling and solving at {counted(len(alphas), 'alpha')}")
     swept = _swept(graph, alphas, solver)
     bounds = None
-    if arguments.bounds or (arguments.bounds is None and (arguments.plot or truth is None)):
+    if arguments.bounds or (arguments.bounds is None and truth is None):
         progress.stage("bounding log Z")
         with contextlib.suppress(TooLargeError):
             found = log_z_bounds(graph, solver=solver, max_bytes=0, throw=False)

@@ -16,7 +16,7 @@ def add_rate_distortion(commands: Any) -> None:
         "The least rate R(D) that reproduces a source within a mean distortion D. It gives the "
         "whole curve, or one point with its encoder.",
         "0.7,0.3 --unit bits --plot curve.png",
-        "letters.csv --distortion costs.csv --target-distortion 0.1",
+        "letters.csv --distortion costs.csv --target-rate 0.5",
         "readings.csv --samples",
     )
     parser.usage = "%(prog)s SOURCE [options]"
@@ -24,8 +24,9 @@ def add_rate_distortion(commands: Any) -> None:
         "table",
         metavar="SOURCE",
         help=f"counts or probabilities: a list such as 0.7,0.3, or a {_FILES} file with one row "
-        "or column of them, after the symbols' names or values if they have any",
+        "or column of them, beside the symbols' names or values if they have any",
     )
+    parser.add_argument("--counts", metavar="COLUMN", help="which column of SOURCE holds them")
     parser.add_argument(
         "--distortion",
         metavar="MEASURE",
@@ -71,6 +72,7 @@ def add_bottleneck(commands: Any) -> None:
         metavar=("X", "Y"),
         help="TABLE has a header and a record on each row; count these two columns' pairs",
     )
+    parser.add_argument("--counts", metavar="COLUMN", help="with --pairs, each record's weight")
     parser.add_argument(
         "--method",
         choices=("iterative", "deterministic", "agglomerative"),

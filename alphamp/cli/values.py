@@ -71,10 +71,17 @@ def _evenly(first: float, last: float, points: int, tidy: Callable = _tidy) -> l
     return [0.0 if math.isclose(a, -b) else tidy((a + b) / steps) for a, b in terms]
 
 
+def listed(text: str) -> list[float]:
+    """The numbers between commas, or none if the text is anything else."""
+    try:
+        return list(map(float, text.replace(",", " ").split()))
+    except ValueError:
+        return []
+
+
 def _numbers(text: str) -> list[float]:
-    with contextlib.suppress(ValueError):
-        if words := text.replace(",", " ").split():
-            return list(map(float, words))
+    if numbers := listed(text):
+        return numbers
     raise ArgumentTypeError(f"expected numbers such as 0.5,1,2 or FIRST:LAST:COUNT, not {text!r}")
 
 

@@ -1,15 +1,19 @@
-"""The files that a command writes. They are checked first, so that no work is lost."""
+"""A command's files. They are checked first, so that a slip costs no wait and no work is lost."""
 
 import errno
+import os
 from argparse import Namespace
 from pathlib import Path
+
+from alphamp.cli.values import listed
 
 _FORMATS = {".json": "json", ".csv": "csv", ".tsv": "tsv", ".txt": "table"}
 _TASKS = {".mar": "mar", ".pr": "pr", ".map": "map", ".mpe": "map"}
 _INPUTS = ("model", "evidence", "table", "distortion")
 
 
-def check_targets(arguments: Namespace) -> None:
+def check_files(arguments: Namespace) -> None:
+    _check_inputs(arguments)
     taken = [Path(name) for key in _INPUTS if (name := getattr(arguments, key, None))]
     for path in filter(None, (arguments.output, arguments.plot)):
         if not path.parent.is_dir():
@@ -20,6 +24,13 @@ def check_targets(arguments: Namespace) -> None:
             raise ValueError(f"{path} would be overwritten, but this command uses it already")
         taken.append(path)
     output_format(arguments)
+
+
+def _check_inputs(arguments: Namespace) -> None:
+    for key in ("model", "evidence", "table"):
+        name = getattr(arguments, key, None)
+        if name and not (arguments.command == "rate-distortion" and listed(name)):
+            os.stat(name)
 
 
 def output_format(arguments: Namespace) -> str:
