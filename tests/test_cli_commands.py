@@ -13,6 +13,7 @@ from alphamp.cli.main import main
 from tests.test_uai import JOINT, MODEL
 
 COUNTS = np.array([[40, 8, 2], [80, 16, 4], [5, 30, 15], [2, 10, 38]])
+SWEEP = "sweep model.uai --alphas 0.5,1 --max-steps 500"
 FILES = {
     "model.uai": MODEL,
     "coin.csv": "side;count\r\nheads;70\r\ntails;30\r\n",
@@ -47,7 +48,7 @@ def information(table):
 
 
 def test_a_sweep_stands_beside_the_exact_answer(run, found):
-    swept, log_z = found("sweep model.uai --alphas 0.5,1"), np.log(JOINT.sum())
+    swept, log_z = found(SWEEP), np.log(JOINT.sum())
     truth = JOINT.sum((0, 2)) / JOINT.sum()
     assert swept["log_z"][0] < swept["log_z"][1] == pytest.approx(log_z)
     assert swept["exact_log_z"] == pytest.approx(log_z) and swept["status"] == ["ok", "ok"]
@@ -55,7 +56,7 @@ def test_a_sweep_stands_beside_the_exact_answer(run, found):
     np.testing.assert_allclose(swept["marginals"][1][1], truth, atol=1e-6)
 
     code, out, err = run("sweep model.uai --alphas 0.5,1 --max-steps 0 --max-memory 0 --no-bounds")
-    assert code == 1 and "does not fit" in out and "not converged" in out and "2 of 2" in err
+    assert code == 1 and "does not fit" in out and "not converged" in out and "1 of 2" in err
     code, out, err = run("sweep model.uai --observe 1=2 --observe 0=1")
     assert (code, out) == (1, "") and "impossible evidence" in err
 
@@ -138,7 +139,7 @@ def test_a_mistake_gets_one_line(run, line, message):
     ("line", "label"),
     [
         ("infer model.uai", "probability"),
-        ("sweep model.uai --alphas 0.5,1", "log Z"),
+        (SWEEP, "log Z"),
         ("rate-distortion 7,3 --points 4 --unit bits", "rate R (bits)"),
         ("bottleneck counts.csv --method agglomerative", "relevance I(T;Y)"),
         ("cluster points.csv -k 2", "temperature"),

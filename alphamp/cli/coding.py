@@ -80,7 +80,7 @@ def _of_samples(arguments: Namespace, progress: Progress) -> Report:
     points, most = read_table(read_points, arguments).values, arguments.clusters or _CLUSTERS
     most, variance = min(most, len(points)), points.var(axis=0).sum()
     # The rate leaves 0 near the first critical temperature, twice the largest variance.
-    widest = np.linalg.norm(points - points.mean(axis=0), 2) ** 2 / len(points) or 1
+    widest = float(np.linalg.norm(points - points.mean(axis=0), 2)) ** 2 / len(points) or 1
     betas = np.array(arguments.beta or geometric(0.5 / widest, 16 / widest, arguments.points))
     progress.stage("compiling and annealing")
     solver = Converge(_SAMPLE_TOLERANCE, arguments.max_steps)

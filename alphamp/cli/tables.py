@@ -56,6 +56,6 @@ def names_or_numbers(names: Sequence[str] | None, count: int) -> list[Any]:
     return list(names or range(count))
 
 
-def key_of(seed: int) -> np.ndarray:
+def key_of(seed: int) -> Any:
     """A raw key, which costs no compilation. Seed 0 is the library's default."""
     return np.array([0, seed], np.uint32)
