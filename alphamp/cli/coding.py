@@ -18,7 +18,8 @@ from alphamp.io.tables import read_points
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.status import Status
 
-_GAP = 1e-7
+# For many reproductions, the last digits cost a hundred times as much as the first four.
+_FEW, _FINE_GAP, _COARSE_GAP = 64, 1e-7, 1e-4
 _CLUSTERS, _SAMPLE_TOLERANCE = 32, 1e-5
 _MOST_SHOWN = 16  # reproductions, in the table of an encoder
 
@@ -55,7 +56,8 @@ def run(arguments: Namespace, progress: Progress) -> Report:
 
 def _solve(p_x: np.ndarray, costs: np.ndarray, arguments: Namespace) -> info.RateDistortion:
     scale, unit = UNITS[arguments.unit], arguments.unit
-    options: Any = {"solver": Converge(_GAP, arguments.max_steps), "throw": False}
+    gap = arguments.gap * scale if arguments.gap else _default_gap(costs)
+    options: Any = {"solver": Converge(gap, arguments.max_steps), "throw": False}
     if arguments.target_rate is not None:
         options["target_rate"] = arguments.target_rate * scale
     elif arguments.target_distortion is not None:
@@ -72,11 +74,16 @@ def _solve(p_x: np.ndarray, costs: np.ndarray, arguments: Namespace) -> info.Rat
     return point
 
 
+def _default_gap(costs: np.ndarray) -> float:
+    return _FINE_GAP if costs.shape[1] <= _FEW else _COARSE_GAP
+
+
 def _of_samples(arguments: Namespace, progress: Progress) -> Report:
     if (arguments.distortion or "squared").lower() != "squared":
         raise ValueError("with --samples, the distortion is squared")
-    if (arguments.target_rate, arguments.target_distortion) != (None, None):
-        raise ValueError("with --samples, choose points by --beta; it takes no target")
+    for name in ("target_rate", "target_distortion", "gap", "counts"):
+        if getattr(arguments, name) is not None:
+            raise ValueError(f"--samples takes no --{name.replace('_', '-')}")
     points, most = read_table(read_points, arguments).values, arguments.clusters or _CLUSTERS
     most, variance = min(most, len(points)), points.var(axis=0).sum()
     # The rate leaves 0 near the first critical temperature, twice the largest variance.

@@ -18,8 +18,8 @@ from alphamp.cli.values import geometric
 from alphamp.io.tables import Labelled, read_joint
 from alphamp.solvers.converge import Converge
 
-_CLUSTERS, _POINTS, _TOLERANCE = 64, 17, 1e-5
-_BELOW, _ABOVE = 0.9, 50  # the default betas, over the critical one
+_CLUSTERS, _POINTS, _TOLERANCE = 64, 16, 1e-5
+_REACH = 50  # the last default beta, over the critical one
 _HINTS = {"ignore the column by name": "--ignore COLUMN; for a list of records, --pairs X Y"}
 
 
@@ -85,7 +85,8 @@ def _annealed(joint: np.ndarray, arguments: Namespace) -> tuple[Any, dict, np.nd
 def _default_betas(joint: np.ndarray) -> list[float]:
     critical = float(info.critical_beta(joint))
     critical = critical if np.isfinite(critical) else 1  # independent rows and columns
-    return [float(f"{b:.3g}") for b in geometric(_BELOW * critical, _ABOVE * critical, _POINTS)]
+    betas = geometric(critical, _REACH * critical, _POINTS)
+    return sorted({1.0, *(float(f"{beta:.3g}") for beta in betas)})
 
 
 def _merged(joint: np.ndarray, arguments: Namespace) -> tuple[Any, dict, np.ndarray | None]:

@@ -6,12 +6,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from alphamp.io.sheets import SEPARATORS, sheet_text
 
 Rows = Sequence[Sequence[Any]]
 TOLERANCE = 1e-6
+_DECIMALS = 6
 
 
 class Report(NamedTuple):
@@ -69,9 +68,8 @@ def _words(cells: list[Any]) -> list[str]:
     sizes = [abs(x) for x in cells if isinstance(x, float) and 0 < abs(x) < math.inf]
     top, form = max(sizes, default=1.0), "z.3e"
     if 1e-2 <= top < 1e12:
-        most = 6 if np.median(sizes or 0) < 100 else 3
-        fits = (n for n in range(most) if all(round(x, n) == x for x in sizes))
-        form = f"z.{next(fits, most)}f"
+        fits = (n for n in range(_DECIMALS) if all(round(x, n) == x for x in sizes))
+        form = f"z.{next(fits, _DECIMALS)}f"
     words = (format(x, form) if isinstance(x, float) else "-" if x is None else x for x in cells)
     return [re.sub(r"[\x00-\x1f]", " ", str(word)) for word in words]
 
@@ -81,5 +79,5 @@ def counted(count: int, noun: str) -> str:
 
 
 def shortened(names: Iterable[Any], most: int = 8) -> str:
-    names = list(map(str, names))
+    names = [text if len(text) <= 24 else f"{text[:22]}.." for text in map(str, names)]
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" * (len(names) > most))

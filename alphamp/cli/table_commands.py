@@ -41,6 +41,13 @@ def add_rate_distortion(commands: Any) -> None:
     points = values.count(2, values.MOST_POINTS)
     add("--points", metavar="N", type=points, default=17, help="on the whole curve; default 17")
     parser.add_argument(
+        "--gap",
+        metavar="G",
+        type=values.amount,
+        help="how far above R(D) a rate may be, in --unit; default 1e-7 nats, or 1e-4 for more "
+        "than 64 reproductions",
+    )
+    parser.add_argument(
         "--samples",
         action="store_true",
         help="SOURCE holds samples of a continuous source, one a row; the distortion is squared",
@@ -80,7 +87,7 @@ def add_bottleneck(commands: Any) -> None:
         default="iterative",
         help="soft clusters (the default), hard ones, or a hierarchy, which has no beta",
     )
-    options.add_betas(parser, "the price of relevance (default: 17 from the critical one up)")
+    options.add_betas(parser, "the price of relevance (default: a curve from 1 up)")
     options.add_clusters(
         parser, "the most clusters; default 64. For a hierarchy, where to cut it into clusters"
     )
