@@ -56,7 +56,7 @@ def run(arguments: Namespace, progress: Progress) -> Report:
 
 def _solve(p_x: np.ndarray, costs: np.ndarray, arguments: Namespace) -> info.RateDistortion:
     scale, unit = UNITS[arguments.unit], arguments.unit
-    gap = arguments.gap * scale if arguments.gap else _default_gap(costs)
+    gap = _default_gap(costs) if arguments.gap is None else arguments.gap * scale
     options: Any = {"solver": Converge(gap, arguments.max_steps), "throw": False}
     if arguments.target_rate is not None:
         options["target_rate"] = arguments.target_rate * scale

@@ -67,7 +67,7 @@ def _add_infer(commands: Any) -> None:
     options.add_max_steps(infer, "bp, mf or trw")
     options.add_max_memory(infer, "auto and exact")
     infer.add_argument(
-        "--max-seconds", metavar="S", type=float, default=60.0, help="for auto; default 60"
+        "--max-seconds", metavar="S", type=values.amount, default=60.0, help="for auto; default 60"
     )
     options.add_output(infer, "the marginals", (*options.FORMATS, "uai"))
 
