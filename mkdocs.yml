@@ -85,6 +85,7 @@ nav:
       - annealing.md
   - Tools:
       - files.md
+      - command-line.md
       - pictures.md
       - interop.md
   - API reference:

@@ -8,6 +8,7 @@ import jax
 from benchmarks import (
     chains,
     codes,
+    commands,
     decoding,
     divergences,
     engine,
@@ -47,6 +48,7 @@ def main() -> None:
         "stereo": with_data(stereo.report),
         "segmentation": segmentation.report,
         "logic": logic.report,
+        "commands": with_data(commands.report),
         "information": with_data(information.report),
         "annealing": information.report_annealing,
         "pytorch": pytorch.report,
