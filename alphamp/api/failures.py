@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,6 +11,8 @@ import numpy as np
 from alphamp.numerics.primitives import array_module, is_traced
 from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.status import InferenceError, Status, one_unless_failed
+
+_R = TypeVar("_R")
 
 EXPLANATIONS = {
     Status.NOT_CONVERGED: (
@@ -51,8 +53,9 @@ def status_of(total: Any) -> Any:
     return xp.where(total < np.inf, status, Status.INVALID_INPUT).astype(np.int32)
 
 
-def raise_on_failure(outcome: Any, explanations: Mapping[Status, str] = EXPLANATIONS) -> Any:
+def raise_on_failure(result: _R, explanations: Mapping[Status, str] = EXPLANATIONS) -> _R:
     """Raise now if the status is known, and otherwise when the computation runs."""
+    outcome: Any = result
     if is_traced(outcome.status):
         return _guarded(outcome, tuple(explanations.items()))
     statuses = np.asarray(outcome.status)
