@@ -41,7 +41,7 @@ class KindTerm(eqx.Module):
         is_ample: bool = False,
     ) -> None:
         states, arity, _ = block.shape
-        self.is_valid = jnp.all(jnp.stack([True, *map(jnp.all, kind.is_valid().values())]))
+        self.is_valid = kind.all_valid()
         self.kind = jax.tree.map(lambda x: jnp.where(self.is_valid, x, 0), kind)
         self.alpha, self.temperature = alpha, temperature
         top, span, has_zeros = lax.stop_gradient(self.kind).extent(states, arity)

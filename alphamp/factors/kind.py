@@ -100,6 +100,9 @@ class Kind(FactorGroup):
         """For each parameter, which entries are."""
         return {name: array_module(x).asarray(x) < np.inf for name, x in self.parameters()}
 
+    def all_valid(self) -> jax.Array:
+        return jnp.all(jnp.stack([True, *map(jnp.all, self.is_valid().values())]))
+
     def requirement(self, parameter: str) -> str:
         return "finite or -inf"
 

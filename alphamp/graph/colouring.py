@@ -17,6 +17,7 @@ def colours(structure: Structure) -> np.ndarray:
     """A colour 0, 1, .. for each variable, in flat order, such that no factor holds one twice.
 
     A bipartite graph gets two colours. Any other is coloured greedily, highest degree first.
+    A factor of more than 64 variables counts as several, so it may repeat a colour.
     """
     return colours_of(neighbours(structure))
 

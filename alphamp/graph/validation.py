@@ -155,4 +155,4 @@ def is_valid(graph: Any) -> jax.Array:
     arrays = parameters_and_real_entries(graph)
     flags = [jnp.all(x < jnp.inf, where=real) for x, real in arrays]
     kinds = (group for group in graph.groups if isinstance(group, Kind))
-    return jnp.all(jnp.stack(flags + [jnp.all(x) for k in kinds for x in k.is_valid().values()]))
+    return jnp.all(jnp.stack(flags + [kind.all_valid() for kind in kinds]))

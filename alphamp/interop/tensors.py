@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from alphamp.api.arguments import check_model_and_solver
+from alphamp.api.arguments import check_model_and_solver, is_literal_one
 from alphamp.api.failures import raise_on_failure
 from alphamp.api.inference import DEFAULT_SOLVER
 from alphamp.discrete.engine import Solver
@@ -140,7 +140,7 @@ def _inputs(
             yield Place("alpha", name), value, model.factors[name].scopes.shape[:-1]
     for name, value in (("alpha", alpha), ("temperature", temperature)):
         # A literal 1 is left to `infer`, which then takes shortcuts such as two passes on a tree.
-        if not isinstance(value, Mapping) and not (isinstance(value, int | float) and value == 1):
+        if not isinstance(value, Mapping) and not is_literal_one(value):
             yield Place(name), value, ()
 
 

@@ -55,9 +55,8 @@ class Labellings(Part):
 
     def shifted(self, tables: Sequence[Any]) -> Shifted:
         kind, count = tables[self.group], self.scopes.shape[1]
-        is_valid = jnp.all(jnp.stack(list(map(jnp.all, kind.is_valid().values()))))
         top, span, _ = kind.extent(self.width, 2)
-        tops = jnp.broadcast_to(jnp.where(is_valid, top, jnp.inf), count)
+        tops = jnp.broadcast_to(jnp.where(kind.all_valid(), top, jnp.inf), count)
         by_edge = kind.mapped(lambda x: take(x, self.factors, 0))
         return Shifted(jnp.broadcast_to(-span / 2, count), (kind, by_edge), tops)
 
