@@ -1,16 +1,13 @@
 """Turning a failed status into an error that gives the cause and the remedy."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-import equinox as eqx
-import jax
 import numpy as np
 
 from alphamp.numerics.primitives import array_module, is_traced
 from alphamp.numerics.sentinels import is_dead
-from alphamp.solvers.status import InferenceError, Status, one_unless_failed
+from alphamp.solvers.status import InferenceError, Status, checked_result, on_host
 
 _R = TypeVar("_R")
 
@@ -35,16 +32,6 @@ EXPLANATIONS = {
 }
 
 
-def checked_result(result: Any, status: Any, explanations: Mapping[Status, str]) -> Any:
-    """`raise_on_failure` for any arrays, of one solve."""
-    if is_traced(status):
-        one = one_unless_failed(status, explanations)
-        return jax.tree.map(lambda x: x * one.astype(x.dtype), result)
-    if failure := Status(int(status)):
-        raise InferenceError(explanations[failure], failure)
-    return result
-
-
 def status_of(total: Any) -> Any:
     """From a log Z or a best log-potential, which is NaN for invalid input."""
     xp = array_module(total)
@@ -54,26 +41,18 @@ def status_of(total: Any) -> Any:
 
 
 def raise_on_failure(result: _R, explanations: Mapping[Status, str] = EXPLANATIONS) -> _R:
-    """Raise now if the status is known, and otherwise when the computation runs."""
+    """`checked_result` for a result with `status`, `steps` and `residual`."""
     outcome: Any = result
-    if is_traced(outcome.status):
-        return _guarded(outcome, tuple(explanations.items()))
-    statuses = np.asarray(outcome.status)
-    if not statuses.any():
-        return outcome
-    member = tuple(np.argwhere(statuses)[0].tolist())
-    status = Status(statuses[member])
-    message = explanations[status]
-    if status == Status.NOT_CONVERGED:
-        steps = np.asarray(outcome.steps)[member]
-        residual: Any = (
-            "" if is_traced(outcome.residual) else f", residual {outcome.residual[member]:.3g}"
-        )
-        message = f"after {steps} steps{residual}, {message}"
-    raise InferenceError(f"member {member[0]}: {message}" if member else message, status)
 
+    def detailed(error: InferenceError, member: tuple[int, ...]) -> InferenceError:
+        message = str(error)
+        if error.status == Status.NOT_CONVERGED:
+            facts = f"after {on_host(outcome.steps)[member]} steps"
+            if not is_traced(outcome.residual):
+                facts += f", residual {on_host(outcome.residual)[member]:.3g}"
+            message = f"{facts}, {message}"
+        if member:
+            message = f"member {member[0]}: {message}"
+        return InferenceError(message, error.status)
 
-@functools.partial(jax.jit, static_argnums=1)
-def _guarded(outcome: Any, explanations: tuple) -> Any:
-    one = one_unless_failed(outcome.status.max(), dict(explanations))
-    return jax.tree.map(lambda x: x * one if eqx.is_inexact_array(x) else x, outcome)
+    return checked_result(result, outcome.status, explanations, detailed)

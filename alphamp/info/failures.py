@@ -1,17 +1,14 @@
 """How a failed solve reaches the user."""
 
-import functools
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from alphamp.numerics.modules import one_line
-from alphamp.numerics.primitives import is_traced
-from alphamp.solvers.status import InferenceError, Status, one_unless_failed
+from alphamp.solvers.status import InferenceError, Status, checked_result
 
 
 class InvalidInputError(InferenceError, ValueError):
@@ -71,22 +68,9 @@ def sealed(result: R) -> R:
 
 
 def reported(result: R, causes: Causes, throw: bool) -> R:
-    """Raise now if a failure is known, and otherwise when the computation runs."""
-    if not throw:
-        return result
-    if is_traced(result.status):
-        return _guarded(result, causes)
-    statuses = np.asarray(result.status)
-    if not statuses.any():
-        return result
-    member = int(np.flatnonzero(statuses)[0])
-    status = Status(statuses.flat[member])
-    where = f"point {member} of the curve: " if statuses.ndim else ""
-    kind = InferenceError if status == Status.NOT_CONVERGED else InvalidInputError
-    raise kind(where + causes.explanations()[status], status)
+    return checked_result(result, result.status, causes.explanations(), _typed) if throw else result
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _guarded(result: R, causes: Causes) -> R:
-    one = one_unless_failed(result.status.max(), causes.explanations())
-    return jax.tree.map(lambda x: x * one.astype(x.dtype), result)
+def _typed(error: InferenceError, member: tuple[int, ...]) -> InferenceError:
+    kind = InferenceError if error.status == Status.NOT_CONVERGED else InvalidInputError
+    return kind(f"point {member[0]} of the curve: {error}" if member else str(error), error.status)

@@ -1,11 +1,18 @@
 """How a solve ended, and how a failure reaches the user."""
 
 import enum
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from alphamp.numerics.primitives import is_traced
+
+_R = TypeVar("_R")
 
 
 class Status(enum.IntEnum):
@@ -24,6 +31,42 @@ class InferenceError(RuntimeError):
     def __init__(self, message: str, status: Status = Status.NOT_CONVERGED) -> None:
         super().__init__(message)
         self.status = status
+
+
+def checked_result(
+    result: _R,
+    status: Any,
+    explanations: Mapping[Status, str],
+    detailed: Callable[[InferenceError, tuple[int, ...]], InferenceError] | None = None,
+) -> _R:
+    """`result`, unless a solve failed. Raises now if `status` is known, and otherwise at run time.
+
+    `detailed` rewrites an error that is raised now, given the first failed member's index.
+    """
+    if is_traced(status):
+        return _guarded(result, status, tuple(explanations.items()))
+    statuses = on_host(status)
+    if not statuses.any():
+        return result
+    member = tuple(np.argwhere(statuses)[0].tolist())
+    failure = Status(statuses[member])
+    error = InferenceError(explanations[failure], failure)
+    raise detailed(error, member) if detailed else error
+
+
+def on_host(x: Any) -> np.ndarray:
+    """All of `x`. Where other processes hold parts of it, each of them must make this call too."""
+    if isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated):
+        from jax.experimental.multihost_utils import process_allgather
+
+        return process_allgather(x, tiled=True)
+    return np.asarray(x)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _guarded(result: _R, status: jax.Array, explanations: tuple) -> _R:
+    one = one_unless_failed(status.max(initial=Status.OK), dict(explanations))
+    return jax.tree.map(lambda x: x * one.astype(x.dtype), result)
 
 
 def one_unless_failed(status: jax.Array, explanations: Mapping[Status, str]) -> jax.Array:

@@ -10,7 +10,7 @@ from jax import lax
 from alphamp.divergences.fitting.tilting import NEGLIGIBLE, Tilt
 from alphamp.numerics.modules import one_line
 from alphamp.numerics.primitives import is_traced
-from alphamp.solvers.status import InferenceError, Status, one_unless_failed
+from alphamp.solvers.status import InferenceError, Status, checked_result
 
 FEWEST_EFFECTIVE_SAMPLES = 20
 
@@ -85,28 +85,18 @@ def concluded(fit: GlobalFit, total: Tilt, alpha: jax.Array, is_valid: Any) -> G
 
 def only_if(flag: jax.Array, tree: Any) -> Any:
     """The same values, but with a zero gradient unless `flag`, even where it would be NaN."""
-    return _map_floats(lambda x: jnp.where(flag, x, lax.stop_gradient(x)), tree)
-
-
-def _map_floats(function: Any, tree: Any) -> Any:
-    return jax.tree.map(lambda x: function(x) if eqx.is_inexact_array(x) else x, tree)
+    return jax.tree.map(
+        lambda x: jnp.where(flag, x, lax.stop_gradient(x)) if eqx.is_inexact_array(x) else x, tree
+    )
 
 
 def unless_failed(fit: GlobalFit) -> GlobalFit:
-    if is_traced(fit.status):
-        return _guarded(fit)
-    if status := Status(int(fit.status)):
-        message = _EXPLANATIONS[status]
-        if status == Status.NOT_CONVERGED and not is_traced(fit.residual):
-            facts = f"residual {fit.residual:.3g}, error of log_mass {fit.standard_error:.3g}"
-            if fit.effective_samples < jnp.inf:
-                facts += f", {fit.effective_samples:.0f} effective samples"
-            message = f"after {fit.steps} steps ({facts}), {message}"
-        raise InferenceError(message, status)
-    return fit
+    def detailed(error: InferenceError, _member: tuple[int, ...]) -> InferenceError:
+        if error.status != Status.NOT_CONVERGED or is_traced(fit.residual):
+            return error
+        facts = f"residual {fit.residual:.3g}, error of log_mass {fit.standard_error:.3g}"
+        if fit.effective_samples < jnp.inf:
+            facts += f", {fit.effective_samples:.0f} effective samples"
+        return InferenceError(f"after {fit.steps} steps ({facts}), {error}")
 
-
-@jax.jit
-def _guarded(fit: GlobalFit) -> GlobalFit:
-    one = one_unless_failed(fit.status, _EXPLANATIONS)
-    return _map_floats(lambda x: x * one, fit)
+    return checked_result(fit, fit.status, _EXPLANATIONS, detailed)
