@@ -1,14 +1,13 @@
 """python -m benchmarks [SUITE ..] [--data FOLDER]: Markdown tables, on JAX's default device."""
 
 import argparse
+import json
 from pathlib import Path
 
 import jax
 
 from benchmarks import (
-    chains,
     codes,
-    commands,
     decoding,
     divergences,
     engine,
@@ -17,14 +16,14 @@ from benchmarks import (
     gradients,
     information,
     learning,
-    logic,
     many_graphs,
-    pytorch,
     real_models,
     segmentation,
     stereo,
     workloads,
 )
+from benchmarks.features import table
+from benchmarks.recording import printed_tables
 
 
 def main() -> None:
@@ -32,6 +31,7 @@ def main() -> None:
         return lambda: report(args.data) if args.data else print("Needs --data.")
 
     suites = {
+        "features": lambda: table.report(args.only, args.json, args.markdown, args.seed, args.full),
         "engine": lambda: engine.report(
             workloads.engine_workloads(args.data, args.scale, args.models)
         ),
@@ -40,18 +40,14 @@ def main() -> None:
         "models": with_data(real_models.report),
         "exact": with_data(exact.report_models),
         "evidence": with_data(exact.report_rows),
-        "chains": chains.report,
         "decoding": with_data(decoding.report),
         "learning": lambda: learning.report(args.data),
         "codes": with_data(codes.report),
         "checks": with_data(codes.report_learning),
         "stereo": with_data(stereo.report),
         "segmentation": segmentation.report,
-        "logic": logic.report,
-        "commands": with_data(commands.report),
         "information": with_data(information.report),
         "annealing": information.report_annealing,
-        "pytorch": pytorch.report,
         "gaussian": lambda: gaussian.report(args.gpy_python),
         "divergences": divergences.report,
     }
@@ -64,14 +60,28 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=workloads.UAI_MODELS, help="UAI model names")
     parser.add_argument("--peer-graphs", type=int, default=32, help="how many graphs PGMax solves")
     parser.add_argument("--gpy-python", help="an interpreter that has GPy")
+    parser.add_argument("--json", type=Path, help="where to write the figures")
+    features = parser.add_argument_group("features")
+    features.add_argument("--only", nargs="+", default=[], help="rows or sections to measure")
+    features.add_argument("--markdown", type=Path, help="where to write the manual's page")
+    features.add_argument("--seed", type=int, default=0, help="of the random inputs")
+    features.add_argument("--full", action="store_true", help="every interface of every row")
     args = parser.parse_args()
     if unknown := set(args.suites) - set(suites):
         parser.error(f"unknown suites {sorted(unknown)}; choose from {list(suites)}")
 
     print(f"jax {jax.__version__} on {jax.devices()[0].device_kind}")
+    printed = {}
     for name in args.suites or suites:
         print(f"\n## {name}\n")
-        suites[name]()
+        if name == "features":
+            suites[name]()
+        else:
+            printed[name] = printed_tables(suites[name])
+    if args.json and printed:
+        kept = json.loads(args.json.read_text()) if args.json.exists() else table.environment()
+        kept["suites"] = kept.get("suites", {}) | printed
+        args.json.write_text(json.dumps(kept, indent=1) + "\n")
 
 
 if __name__ == "__main__":

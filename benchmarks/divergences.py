@@ -1,39 +1,18 @@
-"""Divergences beside SciPy, and the stochastic fit beside numpyro's SVI."""
+"""The stochastic fit beside numpyro's SVI."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special, stats
 
 from alphamp import divergences as dv
 from benchmarks.timing import best_seconds, seconds
 
-TABLES = ((1, 10), (1, 1_000_000), (100_000, 10), (1000, 1000))
 REGRESSIONS = ((10, 1, True), (50, 1, True), (50, 1, False), (10, 100, True))  # d, units, full
 OBSERVATIONS = 500
 STEPS, DRAWS, SVI_RATES = (60, 250, 1000, 4000, 16_000), 8, (0.03, 0.1, 0.01, 0.3)
 SLACK = 0.1  # nats of the evidence lower bound
-
-
-def table_rows(shape):
-    p, q = np.random.default_rng(0).dirichlet(np.ones(shape[1]), (2, shape[0])).astype(np.float32)
-    tasks = {
-        "entropy": (lambda p, _: dv.entropy(p), lambda: stats.entropy(p, axis=-1),
-                    lambda: special.entr(p).sum(-1)),
-        "KL": (dv.kl_divergence, lambda: stats.entropy(p, q, axis=-1),
-               lambda: special.rel_entr(p, q).sum(-1)),
-    }  # fmt: skip
-    for name, (function, *peers) in tasks.items():
-        call = functools.partial(function, p, q)
-        first = seconds(call)
-        np.testing.assert_allclose(call(), peers[0](), rtol=1e-3)
-        ours, entropy, ufunc = (best_seconds(c, 0.1) for c in (call, *peers))
-        yield (
-            f"| {shape[0]:,} x {shape[1]:,} | {name} | {1e3 * ours:.3f} | {1e3 * entropy:.3f} "
-            f"| {1e3 * ufunc:.3f} | {entropy / ours:.1f}x | {first:.2f} |"
-        )
 
 
 def regression(dimension, units):
@@ -109,13 +88,7 @@ def fit_row(dimension, units, is_full):
 
 def report() -> None:
     print(
-        "| tables | measure | alphamp, ms | stats.entropy, ms | bare ufunc, ms | speed-up "
-        "| first call, s |\n|---|---|--:|--:|--:|--:|--:|"
-    )
-    for shape in TABLES:
-        print(*table_rows(shape), sep="\n", flush=True)
-    print(
-        "\n| dimension | spread of units | defaults, ms | alphamp, ms (steps) | SVI, ms (steps) "
+        "| dimension | spread of units | defaults, ms | alphamp, ms (steps) | SVI, ms (steps) "
         "| speed-up | first call, s | SVI's, s |\n|---|--:|--:|--:|--:|--:|--:|--:|"
     )
     for case in REGRESSIONS:

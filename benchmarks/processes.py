@@ -6,17 +6,12 @@ from concurrent.futures import ProcessPoolExecutor
 
 import jax
 
-import alphamp as amp
-
-
-def _import_everything() -> None:
-    for name in amp.__all__:
-        getattr(amp, name)
-    jax.devices()
+# Processes fork from a server that has done the imports, and has not started JAX's backend.
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["benchmarks.imports"])
 
 
 def in_new_process(function: Callable, *arguments):
     """The function's result, from a process that has done its imports and nothing else."""
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, _import_everything) as pool:
+    with ProcessPoolExecutor(1, _CONTEXT, jax.devices) as pool:
         return pool.submit(function, *arguments).result()
