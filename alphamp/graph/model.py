@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from alphamp.factors.kind import Kind
 from alphamp.graph.evidence import checked_states
 from alphamp.graph.layout import Layout
+from alphamp.numerics.meshes import mesh_jit
 
 
 class Compiled(eqx.Module):
@@ -92,7 +93,7 @@ class DiscreteModel(abc.ABC):
         return _local_log_potential(self, checked_states("assignment", assignment, self.states, 0))
 
 
-@jax.jit
+@mesh_jit
 def _local_log_potential(model: DiscreteModel, assignment: jax.Array) -> jax.Array:
     if assignment.ndim > model.states.ndim:
         return jax.vmap(_local_log_potential, (None, 0))(model, assignment)

@@ -4,6 +4,7 @@
 Each is the other's transpose, so gradients use the same gathers and never a scatter.
 """
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from jax.interpreters import ad, batching
 
 from alphamp.numerics.folding import combine_all, fold
 from alphamp.numerics.lanes import with_lanes
+from alphamp.numerics.meshes import mesh_of
 from alphamp.numerics.primitives import define_primitive, materialise
 
 # Padded reads that cost about as much as one more bucket's kernel.
@@ -150,6 +152,10 @@ def _route_batch(
     if all(mapped is None for mapped in axes[1:]):
         x = jnp.moveaxis(x, axes[0], -1)
         return _route_p.bind(x, *leaves, tree=tree, axis=axis, collecting=collecting), x.ndim - 1
+
+    if mesh_of(args).auto_axes:  # the compiler can share out members, but not their union
+        route = functools.partial(_route, tree=tree, axis=axis, collecting=collecting)
+        return jax.vmap(route, tuple(axes), -1)(*args), x.ndim - (axes[0] is not None)
 
     # Members with wirings of their own are routed as one graph: their union, interleaved.
     variable_of_row = jnp.moveaxis(leaves[0], axes[1], -1)

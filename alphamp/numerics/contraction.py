@@ -17,6 +17,7 @@ from jax import lax
 from jax.interpreters import ad, batching
 
 from alphamp.numerics.folding import LONGEST_UNROLLED, combine_all, fold
+from alphamp.numerics.meshes import member_axes, mesh_of
 from alphamp.numerics.primitives import define_primitive
 
 # From here on, a sum that reuses both of its operands is worth a matrix product.
@@ -49,6 +50,8 @@ def _evaluate(a: jax.Array, b: jax.Array, *, shape: tuple[int, ...]) -> jax.Arra
     batched = any(a.shape[axis] == b.shape[axis] > 1 for axis in kept)
     if reused and terms >= _FEWEST_FOR_MATMUL and (terms > LONGEST_UNROLLED or not batched):
         result = _matmul(a, b, kept)
+    elif len(full) - 1 in summed and member_axes(mesh_of((a, b)), full[-1]):
+        result = jnp.sum(a * b, summed, keepdims=True)  # slices of a batch would cross devices
     elif terms <= LONGEST_UNROLLED:
         places = itertools.product(*(range(full[axis]) for axis in summed))
         result = combine_all(lax.add, (_at(a, summed, p) * _at(b, summed, p) for p in places))

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax.interpreters import ad, batching
 
 from alphamp.numerics.chunks import derivative, in_chunks, lanes_of, replaced, transposed
+from alphamp.numerics.meshes import member_axes, mesh_of
 from alphamp.numerics.primitives import define_primitive, materialise
 
 
@@ -98,9 +99,27 @@ def _batch(args: Sequence, axes: Sequence, **params: Any) -> tuple[list, list[in
 
 
 def _run(*arrays: jax.Array, function: Callable, shapes: tuple, most_lanes: int | None) -> list:
-    if most_lanes is None or 0 < lanes_of(arrays) <= most_lanes:
-        return function(*arrays)
-    return in_chunks(function, arrays, shapes, most_lanes)
+    def run(*arrays: jax.Array) -> list:
+        if most_lanes is None or 0 < lanes_of(arrays) <= most_lanes:
+            return function(*arrays)
+        return in_chunks(function, arrays, shapes, most_lanes)
+
+    mesh = mesh_of(arrays)
+    if not (names := member_axes(mesh, lanes_of(arrays))):
+        return run(*arrays)
+
+    # The compiler cannot share out lanes that are interleaved or taken in turn.
+    def split(rank: int) -> jax.P:
+        return jax.P(*[None] * rank, names)
+
+    return jax.shard_map(
+        run,
+        mesh=mesh,
+        in_specs=tuple(jax.P() if x.shape[-1] == 1 else split(x.ndim - 1) for x in arrays),
+        out_specs=[split(len(x.shape)) for x in shapes],
+        axis_names=set(mesh.auto_axes),
+        check_vma=False,
+    )(*arrays)
 
 
 _lanewise_p = define_primitive("lanewise", _run, _shapes, many=True)

@@ -1,5 +1,6 @@
 """Small JAX primitives that tell XLA and `vmap` how to lay work out."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,14 +19,34 @@ def define_primitive(name: str, meaning: Callable, shape_rule: Callable, many: b
     primitive = Primitive(name)
     primitive.multiple_results = many
     primitive.def_impl(meaning)
-    primitive.def_abstract_eval(shape_rule)
+    primitive.def_abstract_eval(functools.partial(_on_operands_mesh, shape_rule))
     mlir.register_lowering(primitive, mlir.lower_fun(meaning, multiple_results=many))
     return primitive
 
 
-def _end_cpu_fusion(x: jax.Array) -> jax.Array:
+def _on_operands_mesh(shape_rule: Callable, *avals: Any, **params: Any) -> Any:
+    """Results lie on the mesh that the operands do, as those of JAX's own primitives."""
+    found = shape_rule(*avals, **params)
+    mesh = next((x.sharding.mesh for x in avals if not x.sharding.mesh.empty), None)
+    if mesh is None:
+        return found
+    return jax.tree.map(lambda x: x.update(sharding=jax.NamedSharding(mesh, jax.P())), found)
+
+
+def partitioned_devices(context: Any) -> int:
+    """Among how many devices the compiler shares out the code being lowered; 1 in a `shard_map`."""
+    return getattr(context.module_context.axis_context, "num_devices", 1)
+
+
+def _end_cpu_fusion(context: Any, x: Any) -> Any:
     # XLA fuses through the barrier up to jax 0.10, and through the constraint from 0.12.
-    return lax.optimization_barrier(with_layout_constraint(x, Layout(tuple(range(x.ndim)))))
+    def stored(x: jax.Array) -> jax.Array:
+        # On jax 0.10 the partitioner would gather the whole array to constrain it.
+        if jax.__version_info__ >= (0, 11) or partitioned_devices(context) == 1:
+            x = with_layout_constraint(x, Layout(tuple(range(x.ndim))))
+        return lax.optimization_barrier(x)
+
+    return mlir.lower_fun(stored, multiple_results=False)(context, x)
 
 
 def _materialise_batch(args: tuple, axes: tuple) -> tuple[jax.Array, int]:
@@ -34,7 +55,7 @@ def _materialise_batch(args: tuple, axes: tuple) -> tuple[jax.Array, int]:
 
 
 _materialise_p = define_primitive("materialise", lambda x: x, lambda x: x, many=False)
-mlir.register_lowering(_materialise_p, mlir.lower_fun(_end_cpu_fusion, False), platform="cpu")
+mlir.register_lowering(_materialise_p, _end_cpu_fusion, platform="cpu")
 ad.deflinear2(_materialise_p, lambda cotangent, _: [materialise(cotangent)])
 batching.primitive_batchers[_materialise_p] = _materialise_batch
 
