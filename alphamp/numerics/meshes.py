@@ -51,8 +51,8 @@ def without_sharding_types(function: Callable) -> Callable:
             return function(*args, **kwargs)
         replicated = NamedSharding(mesh, PartitionSpec())
         with jax.sharding.use_abstract_mesh(mesh):
-            automatic = jax.sharding.auto_axes(of_arrays, axes=mesh.explicit_axes)
-            return automatic(*arrays, out_sharding=replicated)
+            axes = mesh.explicit_axes
+            return jax.sharding.auto_axes(of_arrays, axes=axes, out_sharding=replicated)(*arrays)
 
     return call
 
