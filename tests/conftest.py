@@ -21,6 +21,12 @@ def float64():
         yield
 
 
+@pytest.fixture
+def log_form(monkeypatch):
+    """Compile only the log form, where `jit` would compile both. For tests that run no other."""
+    monkeypatch.setattr("alphamp.discrete.exponential_form.may_fit", lambda _: False)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public models that ALPHAMP_DATA names."""
@@ -46,7 +52,9 @@ def compilations():
 
 @pytest.fixture(autouse=True, scope="module")
 def _free_compiled_programs():
-    # Each holds memory maps, of which a process may have only so many.
+    # Modules share programs, but each holds memory maps, of which a process may have only so many.
     yield
-    jax.clear_caches()
-    gc.collect()
+    maps = Path("/proc/self/maps")
+    if not maps.exists() or maps.read_bytes().count(b"\n") > 15_000:
+        jax.clear_caches()
+        gc.collect()

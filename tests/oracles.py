@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 import alphamp as amp
 
@@ -40,6 +40,14 @@ class Answer:
     factor_marginals: dict  # (group, number) -> unpadded array
 
 
+def logsumexp(x, axes=None):
+    """SciPy's takes twenty times as long on a small array."""
+    peak = np.max(x, axes, keepdims=True)
+    peak = np.where(np.isfinite(peak), peak, 0)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(x - peak).sum(axes)) + peak.squeeze(axes)
+
+
 def _along(vector, axis, rank):
     return vector.reshape([-1 if k == axis else 1 for k in range(rank)])
 
@@ -62,8 +70,7 @@ def enumerate_exactly(model, temperature=1.0):
 
 def _power_mean(values, log_weights, alpha, axes):
     """Over the configurations of positive weight."""
-    alive = np.broadcast_to(log_weights > -np.inf, values.shape)
-    values = np.where(alive, values, 0)
+    values = np.where(log_weights > -np.inf, values, 0)
     if alpha == 0:
         return (np.exp(log_weights) * values).sum(axes)
     return logsumexp(alpha * values + log_weights, axes) / alpha
@@ -102,9 +109,9 @@ def pass_messages(model, alpha=1.0, steps=2000, damping=0.5, temperature=1.0, to
             new = _power_mean(values, spread(log_q.__getitem__, scope, i), a, axes)
             new = damping * old + (1 - damping) * new if damping else new
             updated[f, i] = new - new.max()
-        change = max((np.nanmax(abs(updated[k] - messages[k])) for k in messages), default=0)
+        changes = [abs(updated[k] - old) for k, old in messages.items()]
         messages = updated
-        if tol and change < tol:
+        if tol and not (np.concatenate([[0], *changes]) >= tol).any():
             break
 
     log_q, log_z = beliefs()

@@ -39,7 +39,7 @@ def test_bounds_hold_wherever_the_solver_stops(seed, steps):
     assert tight.lower <= log_z <= tight.upper <= tight.lower + 1e-5 * (1 + abs(log_z))
 
 
-def test_bounds_under_jit_with_traced_zeros():
+def test_bounds_under_jit_with_traced_zeros(log_form):
     bounds = jax.jit(lambda g: amp.log_z_bounds(g, max_bytes=0, throw=False))
     for seed in range(12):
         model = models.with_zeros(models.grid(scale=4 ** (seed % 4), seed=seed), seed % 3 / 4, seed)

@@ -44,11 +44,15 @@ def test_messages_around_a_parity_code_do_not_run_away(solver):
     received[[3, 20]] = 1
     unary = log(np.where(np.arange(2) == received[:, None], 0.95, 0.05))
     graph = amp.FactorGraph(unary=unary, factors={"check": amp.Table(checks, even)})
-    beliefs = amp.infer(graph, solver=solver)
+
+    def flipped(unary):
+        beliefs = amp.infer(graph.replace(unary=unary), solver=solver)
+        return beliefs.marginals[3, 0], beliefs
+
+    slope, beliefs = jax.grad(flipped, has_aux=True)(graph.unary)
     np.testing.assert_allclose(beliefs.marginals[:, 0], 1, atol=1e-6)
     np.testing.assert_allclose(beliefs.log_z, unary[:, 0].sum(), atol=1e-3)
-    slope = jax.grad(lambda u: amp.infer(graph.replace(unary=u), solver=solver).marginals[3, 0])
-    np.testing.assert_allclose(slope(graph.unary), 0, atol=1e-5)
+    np.testing.assert_allclose(slope, 0, atol=1e-5)
 
 
 def either_of_two():

@@ -1,5 +1,7 @@
 """No wrong answer is silent."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import alphamp as amp
 from tests import models
+from tests.oracles import central_difference, fixed_point
 
 HASTY = amp.Converge(max_steps=2)
 
@@ -25,7 +28,7 @@ def test_not_converging_raises_with_a_remedy():
 
 @pytest.mark.parametrize("transform", [lambda f: f, jax.grad], ids=["jit", "jit(grad)"])
 @pytest.mark.parametrize("field", ["log_z", "marginals"])
-def test_a_traced_failure_raises(transform, field):
+def test_a_traced_failure_raises(transform, field, log_form):
     run = jax.jit(
         transform(lambda graph: getattr(amp.infer(graph, solver=HASTY), field).ravel()[0])
     )
@@ -33,7 +36,7 @@ def test_a_traced_failure_raises(transform, field):
         jax.block_until_ready(run(models.grid().graph()))
 
 
-def test_invalid_traced_inputs_are_reported_member_by_member_with_zero_gradient():
+def test_invalid_traced_inputs_are_reported_member_by_member_with_zero_gradient(log_form):
     graph = models.grid().graph()
     table = graph.factors["pair"].log_table
     unaries = jnp.stack([graph.unary] * 6).at[1, 0, 0].set(jnp.nan)
@@ -54,7 +57,8 @@ def test_invalid_traced_inputs_are_reported_member_by_member_with_zero_gradient(
 
 
 def test_an_unconverged_member_adds_no_gradient():
-    graph = models.grid().graph()
+    model = models.grid()
+    graph, direction = model.graph(), np.random.default_rng(0).normal(size=model.unary.shape)
 
     def total(unary):
         def one(limit):
@@ -63,8 +67,11 @@ def test_an_unconverged_member_adds_no_gradient():
 
         return jax.vmap(one)(jnp.array([2, 500])).sum()
 
-    alone = jax.grad(lambda u: amp.infer(graph.replace(unary=u)).marginals[0, 0])(graph.unary)
-    np.testing.assert_allclose(jax.grad(total)(graph.unary), alone, atol=1e-5)
+    def alone(unary):
+        return fixed_point(replace(model, unary=unary)).marginals[0, 0]
+
+    slope = (jax.grad(total)(graph.unary) * direction).sum()
+    np.testing.assert_allclose(slope, central_difference(alone, model.unary, direction), atol=2e-5)
 
 
 @pytest.mark.parametrize("alpha", [0.0, -0.5])
@@ -80,7 +87,7 @@ def test_hard_zeros_at_nonpositive_alpha_are_refused_not_nan(alpha):
     assert amp.infer(graph.observe({0: 1, 1: 1}), alpha).log_z == pytest.approx(0, abs=1e-6)
 
 
-def test_a_failed_backward_solve_is_reported():
+def test_a_failed_backward_solve_is_reported(log_form):
     # Without a field the uniform messages are a fixed point, and below the critical temperature
     # an unstable one.
     pair = amp.Table(amp.grid_edges((5, 5)), 2 * np.eye(2))

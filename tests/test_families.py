@@ -160,7 +160,7 @@ def test_structured_mean_field_is_a_rising_bound_above_plain_mean_field():
     assert max(gains[6:]) > 0.1
 
 
-def test_structured_mean_field_has_derivatives_around_hard_zeros():
+def test_structured_mean_field_has_derivatives_around_hard_zeros(log_form):
     model = models.grid((2, 2), 3)
     model.groups["pair"][1][:, 2, :] = -np.inf
     graph, family = model.graph(), amp.Clusters([[0, 1], [2, 3]])

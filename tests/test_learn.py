@@ -93,7 +93,7 @@ def test_maximum_likelihood_recovers_a_chain_with_a_hidden_variable():
     assert fitted.losses[0] > fitted.losses[-1] + 0.05
 
 
-def test_alpha_is_learned_within_its_range_and_survives_saving(tmp_path):
+def test_alpha_is_learned_within_its_range_and_survives_saving(tmp_path, log_form):
     model = models.grid((2, 2), scale=1)
     target = fixed_point(model, 1.7).marginals
     graph = amp.FactorGraph(states=model.states, factors=model.graph().factors)
@@ -196,7 +196,7 @@ def test_weight_decay_leaves_hard_zeros_alone():
     assert fitted.model[0] < 1 and fitted.model[1] == -np.inf
 
 
-def test_a_failed_step_hands_back_the_last_good_model():
+def test_a_failed_step_hands_back_the_last_good_model(log_form):
     with pytest.raises(learn.TrainingError, match="step 2") as caught:
         learn.fit(jnp.array(1.5), lambda w, _: jnp.log(w), steps=9, optimizer=optax.sgd(1.0))
     assert len(caught.value.fit.losses) == 2 and np.isfinite(caught.value.fit.model)

@@ -23,7 +23,7 @@ def test_chunks_give_the_same_answers_with_a_bar_and_no_copies(capsys):
     assert beliefs.factor_marginals["pair"].shape == (7, 12, 2, 2)
 
 
-def test_a_sweep_by_factor_inside_jit(capsys):
+def test_a_sweep_by_factor_inside_jit(capsys, log_form):
     model = models.grid((2, 2))
     alphas = np.random.default_rng(0).uniform(0, 2, (5, 4))
     beliefs = jax.jit(lambda g, a: amp.sweep(g, {"pair": a}, max_bytes=3000))(model.graph(), alphas)

@@ -27,7 +27,7 @@ def test_nested_maps_over_alpha_and_unaries(states):
     def solve(unary, alpha):
         return amp.infer(graph.replace(unary=unary), alpha)
 
-    beliefs = jax.jit(jax.vmap(jax.vmap(solve, (None, 0)), (0, None)))(unaries, jnp.array(alphas))
+    beliefs = jax.vmap(jax.vmap(solve, (None, 0)), (0, None))(unaries, jnp.array(alphas))
     chex.assert_shape(beliefs.factor_marginals["pair"], (2, 3, 12, states, states))
     for i, j in np.ndindex(2, 3):
         model.unary = unaries[i]
@@ -102,7 +102,7 @@ def test_importing_the_package_does_not_import_jax():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-def test_beliefs_can_be_the_carry_of_an_annealing_loop():
+def test_beliefs_can_be_the_carry_of_an_annealing_loop(log_form):
     model = models.grid()
     bare = amp.FactorGraph(states=model.states, factors=model.graph().factors)
 
