@@ -12,6 +12,7 @@ from alphamp.factors.arrays import as_parameter
 from alphamp.gaussian.predictive import Predictive
 from alphamp.gaussian.problem import Result, as_reported, frozen_unless, in_one_dtype
 from alphamp.numerics.cholesky import dot
+from alphamp.numerics.meshes import mesh_jit
 
 
 class LatentPosterior(Result):
@@ -79,7 +80,7 @@ class LatentPosterior(Result):
         return _query(_at_points, self, rows, *prior)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(mesh_jit, static_argnums=0)
 def _query(function: Callable, posterior: LatentPosterior, *arguments: jax.Array) -> Any:
     if posterior.status.ndim:
         return jax.vmap(lambda member: _query(function, member, *arguments))(posterior)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from alphamp.numerics.alarms import checked_everywhere
 from alphamp.numerics.primitives import is_traced
 
 _R = TypeVar("_R")
@@ -76,4 +77,8 @@ def one_unless_failed(status: jax.Array, explanations: Mapping[Status, str]) -> 
     needed by the backward pass too, so this one survives `jit(grad)`.
     """
     messages = [explanations.get(member, "") for member in Status]
-    return eqx.branched_error_if(jnp.ones((), jnp.float32), status != Status.OK, status, messages)
+
+    def check(worst: jax.Array) -> jax.Array:
+        return eqx.branched_error_if(jnp.ones((), jnp.float32), worst != Status.OK, worst, messages)
+
+    return checked_everywhere(check, status)
