@@ -14,7 +14,7 @@ from alphamp.discrete.expanded_beliefs import ExpandedBeliefs
 from alphamp.discrete.junction.beliefs import ExactBeliefs
 from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES, Cost
 from alphamp.discrete.junction.plan import plan_for
-from alphamp.discrete.junction.queries import UNARIES, Query, ask, checked_plan, result_array
+from alphamp.discrete.junction.queries import UNARIES, Query, ask, draw, result_dtype
 from alphamp.discrete.outcome import Answer, Outcome, Verdict, reported
 from alphamp.discrete.trees import chains
 from alphamp.graph.expansion import expanded
@@ -67,7 +67,8 @@ def _by_junction_tree(graph: FactorGraph, max_bytes: float) -> Outcome:
     shares = array_module(total).full(graph.shape, total / graph.states.size)
     logs = logs.reshape(*graph.shape, -1)
     values = (array_module(total).exp(logs), logs, total, shares)
-    answer = Answer(*(result_array(x, graph) for x in values), messages=())
+    dtype = result_dtype(graph)
+    answer = Answer(*(x.astype(dtype) for x in values), messages=())
     return reported(answer, Verdict(total < np.inf, is_dead(total)))
 
 
@@ -103,9 +104,7 @@ def sample(
         states = chains.sample(graph, key, drawn)
         total = total_of(graph, states[0])
     else:
-        checked_plan(graph, max_bytes, is_traced((graph, key)), repeated=False)
-        uniforms = jax.random.uniform(key, (graph.states.size, drawn), graph.full_unary.dtype)
-        total, (states,) = ask(graph, Query(), max_bytes, uniforms)
+        total, (states,) = draw(graph, key, drawn, max_bytes)
         states = states.T.reshape(drawn, *graph.shape)
     status, xp = status_of(total), array_module((total, states))
     states = on_device(xp.where(status == Status.OK, xp.asarray(states)[:n], -1))

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from alphamp.discrete.junction.addresses import strides
 from alphamp.discrete.junction.program import Program
-from alphamp.discrete.junction.tiling import strides
 
 _ENTRIES_AT_ONCE = 2**18
 
@@ -24,17 +24,33 @@ class _Choice(NamedTuple):
     strides: Any  # (2, width, 1, 1)
 
 
+class _Elimination(NamedTuple):
+    variable: int
+    # For each operand: its number, the variable's stride in it, and the other variables' strides.
+    operands: list[tuple[int, int, dict[int, int]]]
+
+
+@functools.lru_cache(maxsize=16)
+def _eliminations(program: Program) -> list[_Elimination]:
+    """The last one first."""
+    found = []
+    for step in reversed(program.upward):
+        for variable in program.summed(step):
+            both = [(tensor, strides(program, tensor)) for tensor in step[:2]]
+            found.append(_Elimination(variable, [(t, s.pop(variable, 0), s) for t, s in both]))
+    return found
+
+
 def _choices(program: Program, starts: dict[int, int]) -> _Choice:
-    steps = [(step, own[0]) for step in reversed(program.upward) if (own := program.summed(step))]
+    steps = _eliminations(program)
     others = np.zeros((len(steps), 2, max(map(len, program.scopes))), np.int32)
     other_strides, places = np.zeros_like(others), np.zeros((2, len(steps), 2, 1, 1, 1), np.int32)
-    for number, (step, variable) in enumerate(steps):
-        for side, tensor in enumerate(step[:2]):
-            found = strides(program, tensor)
-            places[:, number, side, 0, 0, 0] = starts[tensor], found.pop(variable, 0)
+    for number, step in enumerate(steps):
+        for side, (tensor, stride, found) in enumerate(step.operands):
+            places[:, number, side, 0, 0, 0] = starts[tensor], stride
             others[number, side, : len(found)] = list(found)
             other_strides[number, side, : len(found)] = list(found.values())
-    variables = np.array([variable for _, variable in steps], np.int32)
+    variables = np.array([step.variable for step in steps], np.int32)
     counts = np.array(program.states, np.int32)
     states = np.minimum(np.arange(counts.max(), dtype=np.int32), counts[variables, None] - 1)
     return _Choice(
@@ -52,6 +68,8 @@ def backtrack(program: Program, buffer: Any, starts: dict[int, int], uniforms: A
 
     `buffer` holds the logs of the upward pass, as (entries, lanes).
     """
+    if uniforms is None and isinstance(buffer, np.ndarray):
+        return np.array(_best(program, buffer[:, 0], starts), np.int32).reshape(-1, 1, 1)
     choices = _choices(program, starts)
     a_draw = buffer.shape[1] * (choices.states.shape[1] + choices.others.shape[2])
     most = max(1, _ENTRIES_AT_ONCE // a_draw)
@@ -63,6 +81,19 @@ def backtrack(program: Program, buffer: Any, starts: dict[int, int], uniforms: A
     blocks = jnp.pad(uniforms, [(0, 0), (0, -draws % most), (0, 0)])
     blocks = jnp.moveaxis(blocks.reshape(len(uniforms), -1, most, uniforms.shape[2]), 1, 0)
     return jax.lax.collapse(jnp.moveaxis(jax.lax.map(choose, blocks), 0, 1), 1, 3)[:, :draws]
+
+
+def _best(program: Program, buffer: np.ndarray, starts: dict[int, int]) -> list[int]:
+    """For one assignment, Python's integers are quicker than NumPy's."""
+    chosen = [0] * len(program.states)
+    for variable, operands in _eliminations(program):
+        scores: Any = 0
+        for tensor, stride, others in operands:
+            if stride:
+                start = starts[tensor] + sum([chosen[v] * own for v, own in others.items()])
+                scores = buffer[start : start + stride * program.states[variable] : stride] + scores
+        chosen[variable] = int(scores.argmax())
+    return chosen
 
 
 def _chosen(choices: _Choice, variables: int, buffer: Any, uniforms: Any) -> Any:

@@ -42,7 +42,7 @@ class _Tensor(NamedTuple):
         return _Tensor(self.values * math.exp(-middle), self.shift + middle, high - middle)
 
 
-class _Instruction(NamedTuple):
+class Instruction(NamedTuple):
     step: Step
     shapes: tuple[Axes, Axes]  # of the operands, lined up
     summed: Axes
@@ -90,7 +90,7 @@ class Run:
         buffer[self.order] = buffer[: len(self.order)].copy()
         return buffer, starts
 
-    def _execute(self, instruction: _Instruction) -> None:
+    def _execute(self, instruction: Instruction) -> None:
         (left, right, result), (a_shape, b_shape), summed, growth = instruction
         a, b = self.tensors[left], self.tensors[right]
         if _LARGEST_EXPONENT < a.reach + b.reach + growth < math.inf:
@@ -109,27 +109,33 @@ class Run:
         self.tensors[result] = _Tensor(values, a.shift + b.shift, reach)
 
 
+def below_tops(logs: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Consecutive tensors less their maxima, with hard zeros as `DEAD`; and those maxima."""
+    dead = logs < DEAD_BELOW
+    tops = np.maximum.reduceat(np.where(dead, DEAD, logs), np.cumsum(sizes) - sizes)
+    return np.where(dead, DEAD, logs - np.repeat(tops, sizes)), tops
+
+
 def _loaded(logs: np.ndarray, sizes: np.ndarray, maximising: bool) -> list[_Tensor]:
-    starts, dead = np.cumsum(sizes) - sizes, logs < DEAD_BELOW
-    tops = np.maximum.reduceat(np.where(dead, DEAD, logs), starts)
-    logs = np.where(dead, DEAD, logs - np.repeat(tops, sizes))
-    reaches = -np.minimum.reduceat(np.where(dead, 0, logs), starts)
+    starts, (logs, tops) = np.cumsum(sizes) - sizes, below_tops(logs, sizes)
+    reaches = -np.minimum.reduceat(np.where(logs < DEAD_BELOW, 0, logs), starts)
     reaches[maximising | (reaches > _LARGEST_EXPONENT)] = math.inf
     values = np.where(np.repeat(reaches == math.inf, sizes), logs, np.exp(logs))
     places = zip(starts.tolist(), sizes.tolist(), tops.tolist(), reaches.tolist(), strict=True)
     return [_Tensor(values[at : at + size], top, reach) for at, size, top, reach in places]
 
 
+def instruction_for(program: Program, step: Step) -> Instruction:
+    left, right, result = map(program.scope, step)
+    union, states = sorted({*left, *right}), program.states
+    a, b = (tuple(states[v] if v in own else 1 for v in union) or (1,) for own in (left, right))
+    summed = tuple(axis for axis, v in enumerate(union) if v not in result)
+    return Instruction(step, (a, b), summed, math.log(program.size(union[k] for k in summed)))
+
+
 @functools.lru_cache(maxsize=16)
-def _prepared(program: Program, leaves: int) -> tuple[np.ndarray, list[_Instruction]]:
-    states, instructions = program.states, []
-    for step in program.upward + program.downward:
-        left, right, result = map(program.scope, step)
-        union = sorted({*left, *right})
-        a, b = (tuple(states[v] if v in own else 1 for v in union) or (1,) for own in (left, right))
-        summed = tuple(axis for axis, v in enumerate(union) if v not in result)
-        growth = math.log(program.size(union[axis] for axis in summed))
-        instructions.append(_Instruction(step, (a, b), summed, growth))
+def _prepared(program: Program, leaves: int) -> tuple[np.ndarray, list[Instruction]]:
+    instructions = [instruction_for(program, step) for step in program.upward + program.downward]
     return _ascending_order(program, range(leaves)), instructions
 
 

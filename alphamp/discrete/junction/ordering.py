@@ -22,6 +22,7 @@ _PROBED_VARIABLES = 4000
 _MOST_EFFORT = 1_500_000
 _EFFORT_AN_ENTRY = 0.003
 _PATIENCE = 30
+_RUNS_OF_A_QUICK_ORDER = 10
 # A tree of more than 2**16 entries is annealed, which leaves the greedy runs a part of the effort.
 _ANNEALED_BITS = 16
 _GREEDY_SHARE = 0.4
@@ -71,8 +72,21 @@ def find_order(
     return best
 
 
+def quick_order(groups: Sequence[np.ndarray], states: np.ndarray, most_bits: float) -> Order:
+    """The best of a short search, which gives up on cliques of more than `most_bits`."""
+
+    def effort(order: Order) -> float:
+        return _EFFORT_AN_ENTRY * _RUNS_OF_A_QUICK_ORDER * 2 ** min(order.bits, most_bits)
+
+    affordable_bits = most_bits + 1 - _RECOVERABLE_BITS  # a second run recovers about one
+    return _greedy_order(Links.of_factors(groups, states), affordable_bits, effort, most_bits)
+
+
 def _greedy_order(
-    links: Links, affordable_bits: float, effort: Callable[[Order], float] = lambda _: 0
+    links: Links,
+    affordable_bits: float,
+    effort: Callable[[Order], float] = lambda _: 0,
+    hopeless_bits: float = _HOPELESS_BITS,
 ) -> Order:
     """`effort` says how long a search the best order so far deserves."""
     count, too_many_bits = len(links.states), affordable_bits + _RECOVERABLE_BITS
@@ -93,7 +107,7 @@ def _greedy_order(
     generator, spent, fruitless = random.Random(0), 0, 0
     while fruitless <= _PATIENCE:
         greedy = _Greedy(neighbours, links.states, generator, noisy=spent > 0)
-        order = greedy.run(min(best.bits, _HOPELESS_BITS))
+        order = greedy.run(min(best.bits, hopeless_bits))
         spent += greedy.effort
         fruitless = 0 if order.bits < best.bits - 0.05 else fruitless + 1
         best = min(best, order)

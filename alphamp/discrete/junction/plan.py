@@ -2,13 +2,12 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from alphamp.discrete.junction.cost import Cost, TooWideError
-from alphamp.discrete.junction.ordering import Order, find_order
+from alphamp.discrete.junction.ordering import Order, find_order, quick_order
 from alphamp.discrete.junction.program import Program, Scope, compile_program
 from alphamp.discrete.junction.support import possible_entries, possible_states
 from alphamp.graph.factor_graph import FactorGraph
@@ -22,6 +21,11 @@ MOST_BYTES_COMPILED = 2**32
 _RUNS_COMPILED = 3000
 # Up to this many leaves times the width, even a refusal gives the size exactly.
 _QUICKLY_COUNTED = 200_000
+# Planning for new evidence takes as long as this many operations for each variable.
+_OPERATIONS_A_VARIABLE = 3000
+_MOST_STANDING_LEAVES, _MOST_STANDING_OPERATIONS = 10_000, 2**21
+# Addresses, and the tensors of both passes.
+_STANDING_BYTES_AN_OPERATION = 160
 
 
 class Family(NamedTuple):
@@ -42,6 +46,8 @@ class Plan:
         self.counts, self.order = possible.sum(axis=1), order
         self._scopes = [np.arange(len(possible))[:, None], *(g.scopes for g in structure.groups)]
         self.program = functools.cache(self._program)
+        self.addresses = functools.cache(self._addresses)
+        self.places = functools.cache(self._places)
 
     @functools.cached_property
     def cost(self) -> Cost:
@@ -87,7 +93,7 @@ class Plan:
             first += len(scopes)
         return families
 
-    def addresses(self, families: Sequence[int]) -> np.ndarray:
+    def _addresses(self, families: range) -> np.ndarray:
         """Where the leaves' entries lie in these families' raveled and joined parameters."""
         shapes = [self.families[0].shape, *(group.table_shape for group in self.structure.groups)]
         found, start = [np.zeros(0, int)], 0
@@ -96,6 +102,15 @@ class Plan:
             found.append(start + self.families[number].entries % max(size, 1))
             start += size
         return np.concatenate(found)
+
+    def _places(self, families: tuple[int, ...]) -> list[np.ndarray]:
+        """For each family, (leaves, padded entries) places among the beliefs; -1 for padding."""
+        found, start = [], 0
+        for family in (self.families[number] for number in families):
+            places = np.full(math.prod(family.shape), -1, np.int32)
+            places[family.entries] = np.arange(start, start := start + len(family.entries))
+            found.append(places.reshape(len(family.leaves), math.prod(family.shape[1:])))
+        return found
 
     def _program(self, families: tuple[int, ...]) -> Program:
         """The program that finds the beliefs of these families."""
@@ -109,6 +124,23 @@ def plan_for(
 ) -> Plan:
     """`most_effort` limits the search for an order, in rough microseconds."""
     return planned(graph.structure, possible_states(graph), max_bytes, repeated, most_effort)
+
+
+@functools.lru_cache(maxsize=16)
+def standing_plan(structure: Structure, max_bytes: float) -> Plan | None:
+    """One plan for any evidence, if it runs in less time than a new one takes to make."""
+    states, groups = structure.states, [group.scopes for group in structure.groups]
+    most = min(
+        _OPERATIONS_A_VARIABLE * len(states),
+        _MOST_STANDING_OPERATIONS,
+        max_bytes / _STANDING_BYTES_AN_OPERATION,
+    )
+    entries = states.sum() + sum(states[scopes].prod(1, float).sum() for scopes in groups)
+    if entries > most or len(states) + sum(map(len, groups)) > _MOST_STANDING_LEAVES:
+        return None
+    order = quick_order(groups, states, math.log2(most))
+    real = np.arange(structure.width) < states[:, None]
+    return Plan(structure, real, max_bytes, order) if order.bits <= math.log2(most) else None
 
 
 def planned(

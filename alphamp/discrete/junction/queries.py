@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from alphamp.discrete.junction import device, host
+from alphamp.discrete.junction import device, host, levels
 from alphamp.discrete.junction.backtracking import backtrack
-from alphamp.discrete.junction.plan import MOST_BYTES_COMPILED, Plan, plan_for
+from alphamp.discrete.junction.plan import MOST_BYTES_COMPILED, Plan, plan_for, standing_plan
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.wiring import take
 from alphamp.numerics.elementary import larger
@@ -46,25 +46,35 @@ def checked_plan(graph: FactorGraph, max_bytes: float, traced: bool, repeated: b
     return plan_for(graph, max_bytes, repeated).check()
 
 
-def ask(graph: FactorGraph, query: Query, max_bytes: float, uniforms: Any = None) -> Answer:
-    """With (variables, draws) `uniforms`, a query without families draws samples."""
+def ask(graph: FactorGraph, query: Query, max_bytes: float) -> Answer:
     parameters = (graph.full_unary, *graph.tables)
-    traced = is_traced((parameters, uniforms))
+    traced = is_traced(parameters)
+    if not traced and (plan := standing_plan(graph.structure, max_bytes)):
+        return _on_host(levels.Run, plan, query, parameters, None)
+    return answer(checked_plan(graph, max_bytes, traced, repeated=traced), query, parameters)
+
+
+def draw(graph: FactorGraph, key: jax.Array, count: int, max_bytes: float) -> Answer:
+    parameters = (graph.full_unary, *graph.tables)
     # Samples depend on the elimination order, which must not change under jit.
-    plan = checked_plan(graph, max_bytes, traced, repeated=traced and uniforms is None)
-    return answer(plan, query, parameters, uniforms)
+    plan = checked_plan(graph, max_bytes, is_traced((parameters, key)), repeated=False)
+    uniforms = jax.random.uniform(key, (graph.states.size, count), parameters[0].dtype)
+    return answer(plan, Query(), parameters, uniforms)
 
 
 def answer(plan: Plan, query: Query, parameters: tuple, uniforms: Any = None) -> Answer:
-    """`ask` with a plan of the caller's; `parameters` are the unary and the tables."""
+    """`parameters` are the unary and the tables. (variables, draws) `uniforms` draw samples."""
     if is_traced((parameters, uniforms)):
         return _on_device(plan, query, parameters, uniforms)
+    return _on_host(host.Run, plan, query, parameters, uniforms)
 
+
+def _on_host(runner: type, plan: Plan, query: Query, parameters: tuple, uniforms: Any) -> Answer:
     pool = np.concatenate([np.asarray(x).ravel() for x in parameters], dtype=np.float64)
     leaves = pool[plan.addresses(range(len(parameters)))]
     valid = leaves < np.inf
     program = plan.program(query.families)
-    run = host.Run(program, np.where(valid, leaves, 0), plan.leaf_sizes, query.maximising)
+    run = runner(program, np.where(valid, leaves, 0), plan.leaf_sizes, query.maximising)
     found = _read(plan, query, run, None if uniforms is None else np.asarray(uniforms)[..., None])
     return Answer(np.float64(run.total if valid.all() else np.nan), [x[..., 0] for x in found])
 
@@ -76,7 +86,7 @@ def _on_device(plan: Plan, query: Query, parameters: tuple, uniforms: jax.Array 
     pool = jnp.concatenate([jnp.zeros(0, dtype), *(x.ravel() for x in parameters[1:])])
 
     def solve(unary: jax.Array, pool: jax.Array, uniforms: Any = None) -> list[jax.Array]:
-        sources = ((unary, [UNARIES]), (pool, range(1, len(parameters))))
+        sources = ((unary, range(1)), (pool, range(1, len(parameters))))
         leaves = [take(x, plan.addresses(families), 0) for x, families in sources if len(x)]
         run = device.Run(plan.program(query.families), leaves, plan.leaf_sizes, query.maximising)
         valid = functools.reduce(jnp.logical_and, (jnp.all(x < jnp.inf, axis=0) for x in leaves))
@@ -102,7 +112,7 @@ def _most_lanes(plan: Plan, dtype: np.dtype) -> int:
     return 1 << int(math.log2(max(1, lanes)))
 
 
-def _read(plan: Plan, query: Query, run: host.Run | device.Run, uniforms: Any) -> list:
+def _read(plan: Plan, query: Query, run: host.Run | levels.Run | device.Run, uniforms: Any) -> list:
     """What `Answer.found` holds, with a last axis of lanes."""
     if not query.families:
         buffer, starts = run.buffer()
@@ -113,14 +123,11 @@ def _read(plan: Plan, query: Query, run: host.Run | device.Run, uniforms: Any) -
         states = states if isinstance(chosen, np.ndarray) else jnp.asarray(states)
         return [states[np.arange(len(states))[:, None, None], chosen[plan.rank]]]
 
-    beliefs, found, start = run.beliefs(), [], 0
+    beliefs, found = run.beliefs(), []
     beliefs = beliefs[:, None] if beliefs.ndim == 1 else materialise(jnp.asarray(beliefs))
-    for family in (plan.families[number] for number in query.families):
-        places = np.full(math.prod(family.shape), -1, np.int32)
-        places[family.entries] = np.arange(start, start := start + len(family.entries))
-        places = places.reshape(len(family.leaves), math.prod(family.shape[1:]))
+    for number, places in zip(query.families, plan.places(query.families), strict=True):
         logs = _normalised(beliefs, places, query.maximising)
-        found.append(logs.reshape(*family.shape, beliefs.shape[1]))
+        found.append(logs.reshape(*plan.families[number].shape, beliefs.shape[1]))
     return found
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from alphamp.discrete.junction.addresses import Axis, StepShape, offsets, shape_of
 from alphamp.discrete.junction.operations import Operations, restate
 from alphamp.discrete.junction.program import ONE, Program, Step
 
@@ -23,9 +24,6 @@ _NOWHERE = 2**30
 _TILE_OVERHEAD = 8000
 _TERMS_IN_CACHE = 2**16
 _MOST_EXACT_LENGTHS = 4
-
-# A variable of a step: its states, and its stride in each operand.
-Axis = tuple[int, int, int]
 
 
 class Tiles(NamedTuple):
@@ -47,45 +45,12 @@ class Tiling(NamedTuple):
     beliefs: np.ndarray
 
 
-class _Shape(NamedTuple):
-    kept: tuple[Axis, ...]
-    summed: tuple[Axis, ...]
-    rows: int
-    length: int
-
-
 @functools.lru_cache(maxsize=16)
 def tile(program: Program, leaves: int, lanes: int) -> Tiling:
     return _Tiler(restate(program, leaves), leaves, lanes).tiling()
 
 
-def strides(program: Program, tensor: int) -> dict[int, int]:
-    found, stride = {}, 1
-    for variable in reversed(program.scope(tensor)):
-        found[variable] = stride
-        stride *= program.states[variable]
-    return found
-
-
-def _shape(program: Program, step: Step) -> _Shape:
-    left, right = strides(program, step.left), strides(program, step.right)
-    sides = (program.scopes[step.result], program.summed(step))
-    kept, summed = (
-        tuple((program.states[v], left.get(v, 0), right.get(v, 0)) for v in side) for side in sides
-    )
-    return _Shape(kept, summed, *map(program.size, sides))
-
-
-def _offsets(axes: Sequence[Axis]) -> np.ndarray:
-    """(2, configurations), in C order."""
-    offsets = np.zeros((2, 1), np.int32)
-    for count, *steps in reversed(axes):
-        moves = np.array(steps, np.int32)[:, None] * np.arange(count, dtype=np.int32)
-        offsets = (moves[:, :, None] + offsets[:, None, :]).reshape(2, -1)
-    return offsets
-
-
-def _split(shape: _Shape, rows: int) -> tuple[int, int, int]:
+def _split(shape: StepShape, rows: int) -> tuple[int, int, int]:
     """The axis that tiles cut through, the states of it in each, and the number of tiles."""
     axis, inner = len(shape.kept) - 1, 1
     while inner * shape.kept[axis][0] <= rows:
@@ -99,7 +64,7 @@ class _Tiler:
     def __init__(self, operations: Operations, leaves: int, lanes: int) -> None:
         self.operations, self.program = operations, operations.program
         program, steps = self.program, self.program.upward + self.program.downward
-        self.shapes = {step.result: _shape(program, step) for step in steps}
+        self.shapes = {step.result: shape_of(program, step) for step in steps}
         # The length of the longest chain of steps that waits for each tensor.
         self.urgency: dict[int, int] = defaultdict(int)
         for left, right, result in reversed(steps):
@@ -109,7 +74,7 @@ class _Tiler:
         self.lengths = tuple(sorted(set(self.padded.values())))
         self.terms = self._terms_in_a_tile(lanes)
         self.patterns: list[np.ndarray] = []
-        self.offsets = functools.cache(_offsets)
+        self.offsets = functools.cache(offsets)
         self.starts, self.end = {}, 0
         for leaf in range(ONE, leaves):
             self._place(leaf)
@@ -175,7 +140,7 @@ class _Tiler:
         addresses = self._addresses(((piece, left, right), *shape.kept[axis + 1 :]), shape.summed)
         self._new_pattern(length)[:, : shape.length, : addresses.shape[2]] = addresses
         pieces, inner = math.ceil(count / piece), addresses.shape[2] // piece
-        origins = _offsets((*shape.kept[:axis], (pieces, piece * left, piece * right)))
+        origins = offsets((*shape.kept[:axis], (pieces, piece * left, piece * right)))
         outer, number = np.divmod(np.arange(origins.shape[1]), pieces)
         targets = self.end + inner * (outer * count + number * piece)
         self._place(step.result)
