@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from alphamp.discrete.trees.links import Links, at_zero, links_of, shifted
-from alphamp.discrete.trees.scans import passes, scan_links, turned
+from alphamp.discrete.trees.scans import cavities, passes, scan_links, turned
 from alphamp.discrete.trees.semirings import LOG, MAX, Semiring
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.paths import is_chain
@@ -73,8 +73,7 @@ def _decode(graph: FactorGraph, ring: Semiring, uniform: jax.Array | None) -> ja
 
     def with_lanes(links: Links, uniform: jax.Array | None) -> jax.Array:
         chain, segments = shifted(links, None, ring)
-        backward = passes(ring, chain.unary, chain.tables, segments).backward
-        ahead = materialise(segments.joined(materialise(chain.unary + backward)))
+        ahead = materialise(segments.joined(cavities(ring, chain.unary, chain.tables, segments)))
         tables = at_zero(lax.collapse(links.tables, 1, 3), None)[0].reshape(links.tables.shape)
         draw, draws = (None, None) if uniform is None else (uniform[0], uniform[1:])
         first = _choose(ahead[0, :, None], draw)

@@ -15,7 +15,7 @@ from alphamp.discrete.potentials import (
     tempered,
     usable,
 )
-from alphamp.discrete.trees.scans import Segments
+from alphamp.discrete.trees.segments import Segments
 from alphamp.discrete.trees.semirings import Semiring
 from alphamp.factors.table import real_entries
 from alphamp.graph.factor_graph import FactorGraph

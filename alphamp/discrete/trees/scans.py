@@ -4,72 +4,21 @@ Arrays have time first and lanes last. A long chain with little work a step is c
 which run side by side as further lanes once a short chain over them has found their end messages.
 """
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from alphamp.discrete.trees.segments import Segments
 from alphamp.discrete.trees.semirings import LOG, SCALED, Semiring
+from alphamp.numerics.kernels import as_one_kernel
 from alphamp.numerics.primitives import materialise
-
-# Segments multiply the work by the number of states, and add to the compilation.
-_SHORTEST_SEGMENTED = 16384
-_SEGMENT_LANES = 128
-
-
-@dataclass(frozen=True)
-class Segments:
-    """How a chain is cut. Segment s of member m is lane s * members + m."""
-
-    length: int
-    count: int
-    members: int
-
-    @classmethod
-    def suited_to(cls, length: int, states: int, members: int, ring: Semiring) -> "Segments":
-        most = _SEGMENT_LANES // members
-        pays = states <= (8 if ring is SCALED else 4) and most >= 2 * states
-        if length < _SHORTEST_SEGMENTED or not pays:
-            return cls(length, 1, members)
-        return cls(length, math.ceil(length / math.ceil(length / most)), members)
-
-    @property
-    def steps(self) -> int:
-        return math.ceil(self.length / self.count)
-
-    def cut(self, x: jax.Array) -> jax.Array:
-        """From one entry a variable or a link, padded with zeros, to (steps, .., lanes)."""
-        x = jnp.pad(x, [(0, self.count * self.steps - len(x))] + [(0, 0)] * (x.ndim - 1))
-        if self.count == 1:
-            return x
-        x = jnp.broadcast_to(x, (*x.shape[:-1], self.members))
-        return self.as_lanes(x.reshape(self.count, self.steps, *x.shape[1:]))
-
-    def repeated(self, x: jax.Array) -> jax.Array:
-        """What all steps share, for each lane."""
-        return x if x.shape[-1] == 1 else jnp.tile(x, self.count)
-
-    def joined(self, x: jax.Array) -> jax.Array:
-        return x if self.count == 1 else lax.collapse(self.by_segment(x), 0, 2)[: self.length]
-
-    def as_lanes(self, x: jax.Array) -> jax.Array:
-        return lax.collapse(jnp.moveaxis(x, 0, -2), x.ndim - 2)
-
-    def by_segment(self, x: jax.Array) -> jax.Array:
-        return jnp.moveaxis(x.reshape(*x.shape[:-1], self.count, self.members), -2, 0)
-
-    def has_next(self) -> jax.Array:
-        """(steps, lanes): whether a real variable follows."""
-        first = jnp.repeat(jnp.arange(self.count) * self.steps, self.members)
-        return first + jnp.arange(self.steps)[:, None] < self.length - 1
 
 
 class Passes(NamedTuple):
-    """In the semiring's own terms. XLA drops what nobody reads."""
+    """In the semiring's own terms."""
 
     forward: jax.Array  # the message to each variable from the one before it
     filtered: jax.Array  # times the unary, over the total
@@ -85,12 +34,8 @@ def passes(ring: Semiring, unary: jax.Array, tables: jax.Array, segments: Segmen
 
     The arguments are logs, at most 0.
     """
-    weights, tables = (materialise(ring.from_log(x)) for x in (unary, tables))
+    weights, tables, first, last = _prepared(ring, unary, tables, segments)
     has_next = segments.has_next()
-    first = last = jnp.full(unary.shape[1:], ring.one, unary.dtype)
-    if segments.count > 1:
-        across = _across(ring, weights, tables, has_next)
-        first, last = _ends(ring, unary[0], across, segments)
     outgoing, (forward, filtered, totals) = _forward(ring, weights, tables, first)
     log_totals = ring.to_log(totals[:, 0])
     if segments.count > 1:  # the next segment started from this message over its total
@@ -98,6 +43,27 @@ def passes(ring: Semiring, unary: jax.Array, tables: jax.Array, segments: Segmen
         log_totals = log_totals.at[-1].add(jnp.where(has_next[-1], handed_on, 0))
     backward, _, beliefs, masses = _backward(ring, weights, tables, last, has_next, filtered)
     return Passes(forward, filtered, totals, backward, beliefs, masses, log_totals)
+
+
+def cavities(ring: Semiring, unary: jax.Array, tables: jax.Array, segments: Segments) -> jax.Array:
+    """The backward pass alone: each unary times the message from after it, up to a scale."""
+
+    def step(later: jax.Array, table: jax.Array, weight: jax.Array, linked: jax.Array) -> tuple:
+        cavity = _step_back(ring, later, table, weight, linked)[1]
+        return cavity, cavity
+
+    weights, tables, _, last = _prepared(ring, unary, tables, segments)
+    return scan_links(step, last, turned(tables), (weights, segments.has_next()), True)[1]
+
+
+def _prepared(ring: Semiring, unary: jax.Array, tables: jax.Array, segments: Segments) -> tuple:
+    """The unaries and the tables in the semiring's terms, and what each pass starts from."""
+    weights, tables = (materialise(ring.from_log(x)) for x in (unary, tables))
+    first = last = jnp.full(unary.shape[1:], ring.one, unary.dtype)
+    if segments.count > 1:
+        across = _across(ring, weights, tables, segments.has_next())
+        first, last = _ends(ring, unary[0], across, segments)
+    return weights, tables, first, last
 
 
 def turned(tables: jax.Array) -> jax.Array:
@@ -109,10 +75,14 @@ def scan_links(
     step: Callable, carry: Any, tables: jax.Array, xs: tuple, reverse: bool
 ) -> tuple[Any, Any]:
     """A scan whose step also gets its table."""
-    if len(tables) == 1:
-        shared = tables[0]
-        return lax.scan(lambda c, x: step(c, shared, *x), carry, xs, reverse=reverse)
-    return lax.scan(lambda c, x: step(c, *x), carry, (tables, *xs), reverse=reverse)
+
+    def scan(carry: Any, tables: jax.Array, xs: tuple) -> tuple[Any, Any]:
+        if len(tables) == 1:
+            shared = tables[0]
+            return lax.scan(lambda c, x: step(c, shared, *x), carry, xs, reverse=reverse)
+        return lax.scan(lambda c, x: step(c, *x), carry, (tables, *xs), reverse=reverse)
+
+    return as_one_kernel(scan, carry, tables, xs)
 
 
 def _forward(ring: Semiring, weights: jax.Array, tables: jax.Array, first: jax.Array) -> tuple:
@@ -121,6 +91,13 @@ def _forward(ring: Semiring, weights: jax.Array, tables: jax.Array, first: jax.A
         return ring.through(table, filtered), (message, filtered, total)
 
     return scan_links(step, first, tables, (weights,), False)
+
+
+def _step_back(
+    ring: Semiring, later: jax.Array, table: jax.Array, weight: jax.Array, linked: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    message = jnp.where(linked, ring.through(table, later), ring.one)
+    return message, ring.rescaled(ring.times(weight, message))[0]
 
 
 def _backward(
@@ -135,8 +112,7 @@ def _backward(
 
     def step(later: jax.Array, table: jax.Array, *x: jax.Array) -> tuple:
         weight, linked, so_far = x
-        message = jnp.where(linked, ring.through(table, later), ring.one)
-        cavity, _ = ring.rescaled(ring.times(weight, message))
+        message, cavity = _step_back(ring, later, table, weight, linked)
         return cavity, (message, later, *ring.normalised(ring.times(so_far, message)))
 
     return scan_links(step, last, turned(tables), (weights, has_next, filtered), True)[1]

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from alphamp.discrete.potentials import is_forbidden, tempered
-from alphamp.discrete.trees.scans import Segments, scan_links
+from alphamp.discrete.trees.scans import scan_links
+from alphamp.discrete.trees.segments import Segments
 from alphamp.discrete.trees.semirings import Semiring
 from alphamp.numerics.contraction import resize
 
