@@ -7,7 +7,9 @@ from pathlib import Path
 import jax
 
 from benchmarks import (
+    chains,
     codes,
+    commands,
     decoding,
     divergences,
     engine,
@@ -16,6 +18,7 @@ from benchmarks import (
     gradients,
     information,
     learning,
+    logic,
     many_graphs,
     real_models,
     segmentation,
@@ -40,12 +43,15 @@ def main() -> None:
         "models": with_data(real_models.report),
         "exact": with_data(exact.report_models),
         "evidence": with_data(exact.report_rows),
+        "chains": chains.report,
         "decoding": with_data(decoding.report),
         "learning": lambda: learning.report(args.data),
         "codes": with_data(codes.report),
         "checks": with_data(codes.report_learning),
         "stereo": with_data(stereo.report),
         "segmentation": segmentation.report,
+        "logic": logic.report,
+        "commands": with_data(commands.report),
         "information": with_data(information.report),
         "annealing": information.report_annealing,
         "gaussian": lambda: gaussian.report(args.gpy_python),

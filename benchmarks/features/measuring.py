@@ -29,7 +29,7 @@ def measure(name: str, size: str, interface: str, seed: int) -> tuple[str, dict]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         case = FEATURES[name].case(size, seed)
         if interface == "command":
-            return case.label, _command(case.command().split())
+            return case.label, on_command_line(case.command().split())
         return case.label, in_python(case, interface, MEMBERS[size] if interface == "vmap" else 1)
 
 
@@ -99,7 +99,7 @@ def _peer_seconds(name: str, run: Callable, case: Case, answer) -> float:
     return first if first > 1 and name in case.peers else min(first, _steady(run))
 
 
-def _command(arguments: list[str]) -> dict:
+def on_command_line(arguments: list[str]) -> dict:
     """Two whole processes; the second finds the first one's compilation cache."""
     root = Path(__file__).parents[2]
     environment = os.environ | {"XDG_CACHE_HOME": str(Path.cwd()), "PYTHONPATH": str(root)}

@@ -34,7 +34,7 @@ def pgmax_gates(group: str, scopes: np.ndarray, steps: int) -> list:
     return [marginals]
 
 
-def _dynamax() -> dict:
+def dynamax_functions() -> dict:
     """Run dynamax's file of HMM inference. Its package would import TensorFlow Probability."""
     if not (spec := importlib.util.find_spec("dynamax")):
         raise ImportError("dynamax")
@@ -42,7 +42,7 @@ def _dynamax() -> dict:
 
 
 def dynamax_smoothers(log_table: np.ndarray) -> list:
-    functions, start, table = _dynamax(), jnp.ones(len(log_table)), np.exp(log_table)
+    functions, start, table = dynamax_functions(), jnp.ones(len(log_table)), np.exp(log_table)
 
     def smoothed(name, unary):
         smoother = functions[name].__wrapped__
@@ -52,7 +52,7 @@ def dynamax_smoothers(log_table: np.ndarray) -> list:
 
 
 def dynamax_viterbi(log_table: np.ndarray) -> list:
-    mode, start = _dynamax()["hmm_posterior_mode"], jnp.ones(len(log_table))
+    mode, start = dynamax_functions()["hmm_posterior_mode"], jnp.ones(len(log_table))
     return [functools.partial(mode, start, jnp.exp(log_table))]
 
 

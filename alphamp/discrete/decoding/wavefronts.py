@@ -26,6 +26,7 @@ from alphamp.graph.peaks import MASK_DEPTH, has_masks
 from alphamp.graph.structure import Structure
 from alphamp.numerics.elementary import larger
 from alphamp.numerics.folding import fold
+from alphamp.numerics.meshes import mesh_jit
 from alphamp.numerics.primitives import for_all_members, is_traced, materialise
 from alphamp.numerics.rows import Rows
 from alphamp.numerics.sentinels import DEAD
@@ -99,7 +100,7 @@ class _Progress(NamedTuple):
     goes_on: jax.Array
 
 
-@jax.jit
+@mesh_jit
 def _search(
     skew: _Skew, unary: jax.Array, states: jax.Array, kind: Labelling, limit: Any, stall: Any
 ) -> Found:

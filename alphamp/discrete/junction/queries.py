@@ -18,6 +18,7 @@ from alphamp.numerics.elementary import larger
 from alphamp.numerics.folding import fold
 from alphamp.numerics.lanewise import lanewise
 from alphamp.numerics.means import logsumexp
+from alphamp.numerics.meshes import mesh_jit
 from alphamp.numerics.primitives import is_traced, materialise, on_device
 from alphamp.numerics.sentinels import DEAD, DEAD_BELOW, is_dead
 
@@ -79,7 +80,7 @@ def _on_host(runner: type, plan: Plan, query: Query, parameters: tuple, uniforms
     return Answer(np.float64(run.total if valid.all() else np.nan), [x[..., 0] for x in found])
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(mesh_jit, static_argnums=(0, 1))
 def _on_device(plan: Plan, query: Query, parameters: tuple, uniforms: jax.Array | None) -> Answer:
     dtype = jnp.result_type(*parameters)
     parameters = parameters if query.families else jax.lax.stop_gradient(parameters)

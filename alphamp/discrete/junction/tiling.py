@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from alphamp.discrete.junction.addresses import Axis, StepShape, offsets, shape_of
@@ -21,9 +22,14 @@ from alphamp.discrete.junction.program import ONE, Program, Step
 # Padding reads here. Addresses are clipped to the buffer, which ends in a hard zero.
 _NOWHERE = 2**30
 # Going from one tile to the next takes as long as this many terms.
-_TILE_OVERHEAD = 8000
+_CPU_TILE_OVERHEAD, _TILE_OVERHEAD = 1000, 8000
+# A pattern is a constant of the program, and a term of it takes as long to compile as a hundred
+# take to run. That cost is spread over a few dozen runs.
+_PATTERN_COST = 4
 _TERMS_IN_CACHE = 2**16
 _MOST_EXACT_LENGTHS = 4
+
+_Placed = tuple[int, np.ndarray, np.ndarray]  # the pattern, origins and targets of some tiles
 
 
 class Tiles(NamedTuple):
@@ -74,7 +80,7 @@ class _Tiler:
         self.lengths = tuple(sorted(set(self.padded.values())))
         self.terms = self._terms_in_a_tile(lanes)
         self.patterns: list[np.ndarray] = []
-        self.offsets = functools.cache(offsets)
+        self.offsets, self.own_pattern = map(functools.cache, (offsets, self._own_pattern))
         self.starts, self.end = {}, 0
         for leaf in range(ONE, leaves):
             self._place(leaf)
@@ -93,16 +99,20 @@ class _Tiler:
     def _terms_in_a_tile(self, lanes: int) -> int:
         shapes, longest = Counter(self.shapes.values()), max(self.lengths, default=1)
         depth = max(self.urgency.values(), default=0)
+        overhead = _CPU_TILE_OVERHEAD if jax.default_backend() == "cpu" else _TILE_OVERHEAD
 
         def cost(terms: int) -> float:
-            tiles = packed = 0
+            tiles = packed = patterns = 0
             for shape, count in shapes.items():
                 rows = terms // self.padded[shape.length]
                 if shape.rows > rows:
                     tiles += count * _split(shape, rows)[2]
+                    patterns += 1
                 else:
                     packed += count * shape.rows / rows
-            return math.hypot(tiles + 1.2 * packed, 1.5 * depth) * (_TILE_OVERHEAD + terms * lanes)
+            all_tiles = math.hypot(tiles + 1.2 * packed, 1.5 * depth)
+            constants = _PATTERN_COST * terms * (all_tiles - tiles + patterns)
+            return all_tiles * (overhead + terms * lanes) + constants
 
         bases = {2, 3, *(length for length in self.lengths if length > 1)}
         sizes = {m * base**power for base in bases for power in range(1, 17) for m in (1, 2, 3)}
@@ -116,35 +126,44 @@ class _Tiler:
     def _origin(self, step: Step) -> np.ndarray:
         return np.array([[self.starts[step.left]], [self.starts[step.right]]], np.int32)
 
-    def _new_pattern(self, length: int) -> np.ndarray:
-        """A (2, length, rows) view to fill in."""
-        self.patterns.append(np.full((2, self.terms), _NOWHERE, np.int32))
-        return self.patterns[-1][:, : self.terms - self.terms % length].reshape(2, length, -1)
+    def _new_pattern(self, length: int) -> tuple[int, np.ndarray]:
+        """Its number, and a (2, length, rows) view to fill in."""
+        self.patterns.append(pattern := np.full((2, self.terms), _NOWHERE, np.int32))
+        view = pattern[:, : self.terms - self.terms % length].reshape(2, length, -1)
+        return len(self.patterns) - 1, view
+
+    def _own_pattern(self, kept: tuple[Axis, ...], summed: tuple[Axis, ...], length: int) -> int:
+        (number, pattern), addresses = self._new_pattern(length), self._addresses(kept, summed)
+        pattern[:, : addresses.shape[1], : addresses.shape[2]] = addresses
+        return number
 
     def _addresses(self, kept: tuple[Axis, ...], summed: tuple[Axis, ...]) -> np.ndarray:
         return self.offsets(summed)[:, :, None] + self.offsets(kept)[:, None, :]
 
-    def _shared_tile(self, steps: Sequence[Step], length: int) -> tuple[np.ndarray, np.ndarray]:
-        pattern, target = self._new_pattern(length), self.end
+    def _shared_tile(self, steps: Sequence[Step], length: int) -> _Placed:
+        (number, pattern), target = self._new_pattern(length), self.end
         for step in steps:
             shape, first = self.shapes[step.result], self.end - target
             addresses = self._addresses(shape.kept, shape.summed) + self._origin(step)[..., None]
             pattern[:, : shape.length, first : first + shape.rows] = addresses
             self._place(step.result)
-        return np.zeros((1, 2), np.int32), np.array([target])
+        return number, np.zeros((1, 2), np.int32), np.array([target])
 
-    def _own_tiles(self, step: Step, length: int) -> tuple[np.ndarray, np.ndarray]:
+    def _own_tiles(self, step: Step, length: int) -> _Placed:
         shape = self.shapes[step.result]
         axis, piece, _ = _split(shape, self.terms // length)
         count, left, right = shape.kept[axis]
-        addresses = self._addresses(((piece, left, right), *shape.kept[axis + 1 :]), shape.summed)
-        self._new_pattern(length)[:, : shape.length, : addresses.shape[2]] = addresses
-        pieces, inner = math.ceil(count / piece), addresses.shape[2] // piece
+        kept = ((piece, left, right), *shape.kept[axis + 1 :])
+        pieces, inner = math.ceil(count / piece), math.prod(own[0] for own in kept[1:])
         origins = offsets((*shape.kept[:axis], (pieces, piece * left, piece * right)))
         outer, number = np.divmod(np.arange(origins.shape[1]), pieces)
         targets = self.end + inner * (outer * count + number * piece)
         self._place(step.result)
-        return (origins + self._origin(step)).T, targets
+        return (
+            self.own_pattern(kept, shape.summed, length),
+            (origins + self._origin(step)).T,
+            targets,
+        )
 
     def _batches(self, steps: Sequence[Step]) -> Iterator[tuple[int, int, list[Step]]]:
         """(length, sign, steps): the most urgent ready step, and others that fit with it."""
@@ -179,10 +198,10 @@ class _Tiler:
         rows = [np.zeros((0, 6), int)]
         for length, sign, batch in self._batches(steps):
             if self.shapes[batch[0].result].rows > self.terms // length:
-                origins, targets = self._own_tiles(batch[0], length)
+                pattern, origins, targets = self._own_tiles(batch[0], length)
             else:
-                origins, targets = self._shared_tile(batch, length)
-            same = [self.lengths.index(length), len(self.patterns) - 1, sign]
+                pattern, origins, targets = self._shared_tile(batch, length)
+            same = [self.lengths.index(length), pattern, sign]
             rows.append(
                 np.column_stack([np.broadcast_to(same, (len(targets), 3)), origins, targets])
             )
