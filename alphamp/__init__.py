@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from alphamp.api.named import mean_field as mean_field
     from alphamp.api.named import tree_reweighted as tree_reweighted
     from alphamp.api.named import tree_weights as tree_weights
+    from alphamp.api.splitting import shard as shard
     from alphamp.api.sweeping import sweep as sweep
     from alphamp.discrete.beliefs import Beliefs as Beliefs
     from alphamp.discrete.families.kinds import Clusters as Clusters
@@ -71,6 +72,7 @@ if TYPE_CHECKING:
     from alphamp.graph.builders import rbm as rbm
     from alphamp.graph.chains import chain as chain
     from alphamp.graph.factor_graph import FactorGraph as FactorGraph
+    from alphamp.graph.split import SplitGraph as SplitGraph
     from alphamp.graph.stacked import Stack as Stack
     from alphamp.graph.stacking import stack as stack
     from alphamp.graph.undirected import forney_graph as forney_graph
@@ -92,6 +94,7 @@ _NAMES = {
     "api.inference": "infer",
     "api.maximising": "MostProbable max_marginals most_probable",
     "api.named": "belief_propagation mean_field tree_reweighted tree_weights",
+    "api.splitting": "shard",
     "api.sweeping": "sweep",
     "discrete.beliefs": "Beliefs",
     "discrete.families.kinds": "Clusters JoinGraph Mixture",
@@ -111,6 +114,7 @@ _NAMES = {
     "graph.builders": "grid grid_edges parity_code rbm",
     "graph.chains": "chain",
     "graph.factor_graph": "FactorGraph",
+    "graph.split": "SplitGraph",
     "graph.stacked": "Stack",
     "graph.stacking": "stack",
     "graph.undirected": "forney_graph markov_network",

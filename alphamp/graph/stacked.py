@@ -69,6 +69,12 @@ def _masked(mask: jax.Array, values: jax.Array) -> jax.Array:
     return jnp.where(jnp.expand_dims(mask, range(mask.ndim, values.ndim)), values, 0)
 
 
+def with_real_padding(tables: jax.Array, counts: Any) -> jax.Array:
+    """(F, K, .., K) tables, with a copy of a real entry beyond the (F, n) state counts."""
+    corner = tables[(slice(None), *[slice(1)] * counts.shape[1])]
+    return jnp.where(real_entries(tables.shape, counts), tables, corner)
+
+
 class _CompiledMember(Compiled):
     """One graph of a stack, whose padding may hold anything."""
 
@@ -84,10 +90,7 @@ class _CompiledMember(Compiled):
         """Zero for padded factors, and on padded states a copy of a real entry."""
         if isinstance(table, Kind):
             return table
-        corner = table[(slice(None), *[slice(1)] * scopes.shape[1])]
-        return _masked(
-            mask, jnp.where(real_entries(table.shape, self.states[scopes]), table, corner)
-        )
+        return _masked(mask, with_real_padding(table, self.states[scopes]))
 
     def real_alphas(self, by_group: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         pairs = zip(self.masks, by_group, strict=True)

@@ -7,16 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from alphamp.factors.dense import slot_runs
 from alphamp.factors.kind import Kind
 from alphamp.factors.table import Table
 from alphamp.graph.colouring import colours_of, neighbours_in
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.layout import Block, KindBlock, Layout, Slot, StateClass
-from alphamp.graph.planning import Plan, forest_steps, rows_for
+from alphamp.graph.planning import Plan, forest_steps
 from alphamp.graph.schedule import schedule_of
 from alphamp.graph.stacked import Stack, StackedKind, StackedTable
 from alphamp.graph.structure import needs_table
+from alphamp.graph.uniform import Contracted, UniformGroup, uniform_plan
 from alphamp.graph.wiring import Wiring
 from alphamp.numerics.modules import with_fields
 from alphamp.numerics.primitives import array_module, is_traced
@@ -189,51 +188,19 @@ def _each_parameter(group: Kind, name: str) -> Any:
 def _plan(states: np.ndarray, groups: Sequence[Any], width: int, steps: Any) -> Plan:
     """One state class, and a block a group. Padded factors join one extra variable of one state."""
     members, variables = states.shape
-    blocks, message_rows, row_variables = [], [], [np.zeros((members, 0), np.int32)]
-    small: dict[str, list] = {"unary_entries": [], "unary_variables": [], "constant_entries": []}
-    pooled, pool_size, filled = [], 0, 0
 
-    def for_each(array: Any) -> Any:
-        return np.broadcast_to(array.astype(np.int32), (members, *array.shape))
-
-    contracted = [isinstance(g, StackedKind) and g.table_widths is None for g in groups]
-    order, kinds = np.argsort(contracted, kind="stable").tolist(), []
-    for number, group in ((n, groups[n]) for n in order):
-        _, count, arity = group.scopes.shape
+    def uniform(group: Any) -> UniformGroup:
         real = group.mask[..., None] & (group.scopes >= 0)
-        scopes = np.where(real, group.scopes, variables)
-        if arity < 2 and not contracted[number]:
-            entries = pool_size + np.arange(count * width**arity).reshape(count, -1)
-            small["unary_entries" if arity else "constant_entries"].append(for_each(entries))
-            small["unary_variables"] += [scopes[..., 0]] if arity else []
-            pooled.append(number)
-            pool_size += entries.size
-            message_rows.append(for_each(np.full((count, arity), -1)))
-            continue
-        starts, widths = filled + count * np.arange(arity), (width,) * arity
-        slots = tuple(Slot(0, start) for start in starts.tolist())
-        if contracted[number]:
-            shape = (min(width, group.kind.most_states or width), arity, count)
-            kinds.append(KindBlock(number, shape, (slots[0],), False, real.swapaxes(1, 2)))
-        else:
-            blocks.append(Block(count, widths, slots, slot_runs(widths, False), number, None, None))
-        message_rows.append(for_each(starts + np.arange(count)[:, None]))
-        row_variables.append(scopes.transpose(0, 2, 1).reshape(members, -1))
-        filled += count * arity
+        contracted = None
+        if isinstance(group, StackedKind) and group.table_widths is None:
+            most = min(width, group.kind.most_states or width)
+            contracted = Contracted(most, False, real.swapaxes(1, 2))
+        return UniformGroup(np.where(real, group.scopes, variables), False, contracted)
 
-    wiring = Wiring(np.concatenate(row_variables, axis=1), None, variables + 1)
-    engine_states = np.maximum(np.pad(states, [(0, 0), (0, 1)]), 1)
-    layout = Layout(
-        rows=rows_for([width], blocks, kinds),
-        classes=(StateClass(width, None, wiring),),
-        blocks=tuple(blocks),
-        group_sizes=tuple(group.mask.shape[1] for group in groups),
-        pooled=tuple(pooled),
-        states=engine_states,
-        position=None,
+    return uniform_plan(
+        *(list(map(uniform, groups)), members, width),
+        lambda variable_of_row, _: Wiring(variable_of_row, None, variables + 1),
+        states=np.maximum(np.pad(states, [(0, 0), (0, 1)]), 1),
         forest_steps=steps,
         real=states > 0,
-        kinds=tuple(kinds),
-        **{name: np.concatenate(found, axis=1) if found else None for name, found in small.items()},
     )
-    return Plan(layout, tuple(message_rows[k] for k in np.argsort(order)))

@@ -1,10 +1,12 @@
 """A call inside `shard_map` whose body does not see which values vary from device to device.
 
 JAX demands that a loop's state and the branches of a `cond` agree in that respect, so every
-constant that starts a loop would need a cast. A sealed body has no collective. It is traced as if
-nothing varied, and all of its results count as varying.
+constant that starts a loop would need a cast. A sealed body is traced as if nothing varied, and all
+of its results count as varying. It keeps its `split_axes` through every transformation, which the
+rules that JAX traces late, such as an implicit gradient's, depend on.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +17,7 @@ from jax import lax
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
+from alphamp.numerics.agreement import split_axes
 from alphamp.numerics.chunks import replaced
 
 
@@ -34,7 +37,8 @@ def sealed(function: Callable, *args: Any) -> Any:
     leaves = [lax.pcast(x, tuple(axes - _varying_axes(x)), to="varying") for x in leaves]
     types = tree.unflatten(_plain(jax.typeof(x)) for x in leaves)
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*types)
-    return jax.tree.structure(shapes).unflatten(_sealed_p.bind(*leaves, jaxpr=jaxpr))
+    found = _sealed_p.bind(*leaves, jaxpr=jaxpr, split=split_axes.value)
+    return jax.tree.structure(shapes).unflatten(found)
 
 
 def _plain(aval: Any) -> Any:
@@ -101,10 +105,15 @@ def _batch(args: Sequence, axes: Sequence, *, jaxpr: Any) -> tuple[list, list]:
     return replaced(own, shared, common), [None if x is None else 0 for x in own]
 
 
+def _as_traced(rule: Callable, *args: Any, jaxpr: Any, split: tuple) -> Any:
+    with split_axes(split):
+        return rule(*args, jaxpr=jaxpr)
+
+
 _sealed_p = Primitive("sealed")
 _sealed_p.multiple_results = True
-_sealed_p.def_abstract_eval(_result_types)
-mlir.register_lowering(_sealed_p, _lower)
-ad.primitive_jvps[_sealed_p] = _jvp
-ad.primitive_transposes[_sealed_p] = _transpose
-batching.primitive_batchers[_sealed_p] = _batch
+_sealed_p.def_abstract_eval(functools.partial(_as_traced, _result_types))
+mlir.register_lowering(_sealed_p, functools.partial(_as_traced, _lower))
+ad.primitive_jvps[_sealed_p] = functools.partial(_as_traced, _jvp)
+ad.primitive_transposes[_sealed_p] = functools.partial(_as_traced, _transpose)
+batching.primitive_batchers[_sealed_p] = functools.partial(_as_traced, _batch)
