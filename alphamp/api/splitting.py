@@ -71,7 +71,8 @@ def _mesh_of_factors(graph: FactorGraph) -> Any:
     for group, own in zip(graph.structure.groups, graph.groups, strict=True):
         for x in () if group.is_shared else jax.tree.leaves(own):
             sharding = jax.typeof(x).sharding if is_traced(x) else getattr(x, "sharding", None)
-            if isinstance(sharding, NamedSharding) and sharding.mesh.size > 1 and x.ndim:
-                if sharding.shard_shape(x.shape)[0] * sharding.mesh.size == group.size:
-                    return sharding.mesh
+            if not (isinstance(sharding, NamedSharding) and sharding.mesh.size > 1 and x.ndim):
+                continue
+            if sharding.shard_shape(x.shape)[0] * sharding.mesh.size == len(x):
+                return sharding.mesh
     return None

@@ -34,7 +34,7 @@ def run(
     (alphas, alpha_specs), rows = _dealt_alphas(graph, alphas), _message_spec(graph)
     parameters: Any = jax.tree.leaves((WHOLE, graph.table_specs()))
     specs = alpha_specs, WHOLE, WHOLE, start and WarmStart((rows,), parameters)
-    results = Outcome(*[WHOLE] * len(Outcome._fields))._replace(messages=rows)
+    results = Outcome._make(rows if name == "messages" else WHOLE for name in Outcome._fields)
     return graph.on_shares(_Solve(throw), (alphas, temperature, solver, start), specs, results)
 
 
@@ -76,11 +76,11 @@ class SplitBeliefs(Beliefs):
 def _group_marginals(beliefs: Any, number: int) -> jax.Array:
     graph: SplitGraph = beliefs.graph
     group, (alphas, alpha_specs) = graph.whole.groups[number], _dealt_alphas(graph, beliefs.alphas)
-    fields = {field.name: getattr(beliefs, field.name) for field in dataclasses.fields(beliefs)}
-    plain = Beliefs(**fields | {"graph": None, "messages": None, "alphas": None})
+    fields: Any = {f.name: getattr(beliefs, f.name) for f in dataclasses.fields(beliefs)}
+    fields.update(graph=None, messages=None, alphas=None)
     marginals = graph.on_shares(
         _Marginals(number),
-        (plain, beliefs.messages, alphas),
+        (Beliefs(**fields), beliefs.messages, alphas),
         (WHOLE, _message_spec(graph), alpha_specs),
         dealt_spec(graph.mesh) if is_dealt(group) else WHOLE,
     )
@@ -98,3 +98,7 @@ class _Marginals:
     def __call__(self, share: Share, beliefs: Beliefs, messages: Any, alphas: Any) -> jax.Array:
         own = with_fields(beliefs, graph=share, messages=messages, alphas=alphas)
         return own.factor_marginals[share.group_names[self.number]]
+
+
+def beliefs_of(model: Any) -> type[Beliefs]:
+    return SplitBeliefs if isinstance(model, SplitGraph) else Beliefs

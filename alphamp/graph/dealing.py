@@ -107,7 +107,7 @@ def _contracted(group: Group, scopes: np.ndarray) -> Contracted:
 def _wirings(variable_of_row: np.ndarray, variables: int) -> tuple[Wiring, Wiring]:
     """Each device numbers its variables by degree, so one set of buckets fits all of them."""
     degree = np.stack([np.bincount(v + 1, minlength=variables + 1)[1:] for v in variable_of_row])
-    count = max(1, (degree > 0).sum(axis=1).max())
+    count = int((degree > 0).sum(axis=1).max(initial=1))
     touched = np.argsort(degree, axis=1, kind="stable")[:, -count:].astype(np.int32)
     degree = np.take_along_axis(degree, touched, axis=1)
     place = np.full((len(touched), variables + 1), -1, np.int32)
@@ -121,7 +121,7 @@ def _wirings(variable_of_row: np.ndarray, variables: int) -> tuple[Wiring, Wirin
             Bucket(np.where(b.rows < rows, b.rows, 0), (b.rows < rows) & (b.real is None or b.real))
             for b in full.buckets or ()
         )
-        return Wiring(full.variable_of_row[:rows], buckets, int(count))
+        return Wiring(full.variable_of_row[:rows], buckets, count)
 
     each = map(wired, np.take_along_axis(place, variable_of_row, axis=1), highest - degree)
     place = place[:, None, :-1]

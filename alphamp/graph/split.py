@@ -144,9 +144,9 @@ class SplitGraph(DiscreteModel, eqx.Module):
         """
         specs = (WHOLE, self.table_specs(), dealt_spec(self.mesh), *specs)
         args = (self.unary, self.tables, self.deal, *args)
-        specs = jax.tree.leaves(jax.tree.broadcast(specs, args))
+        specs = tuple(jax.tree.leaves(jax.tree.broadcast(specs, args)))
         results, tree = jax.tree.flatten(results)
-        call = _Call(function, self.whole, self.mesh, tuple(specs), tuple(results), tree)
+        call = _Call(function, self.whole, self.mesh, specs, tuple(results), tree)
         return _on_shares(call, args)
 
     def __repr__(self) -> str:
