@@ -187,3 +187,14 @@ def test_repeated_eager_calls_do_not_recompile(compilations):
     compilations.clear()
     info.rate_distortion(np.array([1, 2]), ERASURE, 3, solver=amp.Converge())
     assert not compilations
+
+
+def test_a_whole_curve_of_many_symbols_has_all_its_digits(float64):
+    costs = np.hstack([1 - np.eye(70), np.full((70, 1), 0.6)])
+    curve = info.rate_distortion_curve(np.ones(70), costs, points=5)
+    assert_allclose(curve.distortion, np.linspace(0.6, 0, 5), atol=1e-9)
+    assert curve.gap.max() <= 1e-9
+    # Erasing straightens the curve at first, and then it is that of Hamming distortion.
+    assert_allclose(curve.beta[1], curve.beta[2], rtol=1e-7)
+    assert_allclose(curve.rate[1] * 2, curve.rate[2], rtol=1e-7)
+    assert_allclose(curve.rate[4], np.log(70), atol=1e-9)

@@ -109,7 +109,9 @@ class Coding(SimplexProblem):
         return jnp.array(8 * jnp.finfo(self.p.dtype).eps, self.p.dtype)
 
 
-def best_weights(source: Source, beta: jax.Array, limits: Limits, accelerate: bool) -> Rest:
+def best_weights(
+    source: Source, beta: jax.Array, limits: Limits, accelerate: bool, near: Rest | None = None
+) -> Rest:
     problem, start = source.at(beta), source.uniform()
     # At a small beta nearly any weights close the gap, but one symbol has the least distortion.
     is_best = jnp.arange(len(start)) == source.constant_excesses().argmin()
@@ -117,7 +119,7 @@ def best_weights(source: Source, beta: jax.Array, limits: Limits, accelerate: bo
     _, objective, gap = problem.advance(constant)
     silent = Rest(constant, objective, gap, jnp.int32(0), gap <= problem.rounding())
     limits = limits._replace(steps=jnp.where(silent.converged, 0, limits.steps))
-    return select(silent.converged, silent, minimise(problem, start, limits, accelerate))
+    return select(silent.converged, silent, minimise(problem, start, limits, accelerate, near))
 
 
 def describe(

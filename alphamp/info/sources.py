@@ -80,7 +80,7 @@ def rate_distortion_curve(
     """`rate_distortion` at each beta; every field gains a leading axis.
 
     Without `betas`, it gives the whole curve: `points` evenly spaced distortions, from the end of
-    least rate to the end of least distortion. That takes about ten solves a point.
+    least rate to the end of least distortion. That takes about eight solves a point.
     """
     if betas is None:
         dials, kind = inputs.narrowed(np.linspace(0, 1, inputs.count(points, "points", 2))), "share"

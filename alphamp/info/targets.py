@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +13,18 @@ from alphamp.info.coding import RateDistortion, Source, best_weights, describe
 from alphamp.info.failures import status_of
 from alphamp.numerics.primitives import stationary
 from alphamp.numerics.sequential import undifferentiated
-from alphamp.solvers.bracketing import find_crossing
+from alphamp.solvers.bracketing import Bracket, find_crossing
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.iteration import Limits
-from alphamp.solvers.momentum import limits_of
-from alphamp.solvers.simplex import LEAST_LOG_WEIGHT, attach_sensitivity
+from alphamp.solvers.momentum import Rest, limits_of, select
+from alphamp.solvers.simplex import FEW_WEIGHTS, LEAST_LOG_WEIGHT, attach_sensitivity
 from alphamp.solvers.status import Status
 
 # A share is a distortion, given as the part of the way from the curve's one end to the other.
 Kind = Literal["distortion", "rate", "share"]
+
+_COARSE_GAP, _COARSE_ERROR = 1e-5, 1e-3  # and about how far off that leaves log beta
+_PLAUSIBLE = 20.0  # further from the guess, in logs, a beta stands for an end of the curve
 
 
 def _rising(source: Source, beta: jax.Array, x: jax.Array, kind: Kind) -> jax.Array:
@@ -30,28 +33,55 @@ def _rising(source: Source, beta: jax.Array, x: jax.Array, kind: Kind) -> jax.Ar
     return point.rate if kind == "rate" else -point.distortion
 
 
-def _search(
-    source: Source, target: jax.Array, limits: Limits, *, kind: Kind, accelerate: bool
-) -> tuple:
+def _likely_beta(source: Source, target: jax.Array, kind: Kind) -> jax.Array:
+    """About one over the excess distortion, but within a few orders of its typical value."""
     typical = (source.p * source.excess.mean(1)).sum()
-    unit = 1 / jnp.where(typical > 0, typical, 1)
-    inner = limits._replace(tol=limits.tol / 2)
+    most = jnp.minimum(source.constant_excesses().min(), typical)
+    excesses = {"distortion": target - source.least_distortion, "share": (1 - target) * most}
+    excess = jnp.clip(excesses.get(kind, most), 1e-3 * typical, typical)
+    return 1 / jnp.where(excess > 0, excess, 1)
 
-    def evaluate(place: jax.Array) -> tuple:
-        beta = unit * jnp.exp(place)
-        rest = best_weights(source, beta, inner, accelerate)
-        return _rising(source, beta, rest.x, kind), rest
+
+def _bracketed(
+    source: Source, target: jax.Array, limits: Limits, kind: Kind, accelerate: bool
+) -> tuple[jax.Array, Bracket]:
+    """The beta that meets the target, and the trials on both sides of it."""
 
     def level_of(ends: jax.Array) -> jax.Array:
         levels = {"rate": target, "distortion": -target}
         return levels.get(kind, ends[0] * (1 - target) + ends[1] * target)
 
-    bracket = find_crossing(evaluate, level_of, limits.tol)
+    def around(guess: jax.Array, stride: Any, tol: jax.Array) -> tuple[jax.Array, Bracket]:
+        def evaluate(place: jax.Array, near: Rest) -> tuple:
+            beta = guess * jnp.exp(place)
+            rest = best_weights(source, beta, limits._replace(tol=tol / 2), accelerate, near)
+            return _rising(source, beta, rest.x, kind), rest
+
+        bracket = find_crossing(evaluate, level_of, Rest.before(source.uniform()), tol, stride)
+        return guess * jnp.exp(bracket.place()), bracket
+
+    guess = _likely_beta(source, target, kind)
+    if guess.dtype == jnp.float32 or len(source.uniform()) <= FEW_WEIGHTS:
+        return around(guess, 1.0, limits.tol)
+
+    # The last digits cost fifty times as much as the first, so a coarse search goes ahead.
+    def refined(turn: jax.Array, found: tuple[jax.Array, Bracket]) -> tuple[jax.Array, Bracket]:
+        is_placed = (turn > 0) & (abs(jnp.log(found[0] / guess)) < _PLAUSIBLE)
+        tol = jnp.where(turn > 0, limits.tol, jnp.maximum(limits.tol, _COARSE_GAP))
+        return around(*select(is_placed, (found[0], _COARSE_ERROR), (guess, 1.0)), tol)
+
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(around, guess, 1.0, limits.tol))
+    return lax.fori_loop(0, 1 + (limits.tol < _COARSE_GAP / 10), refined, blank)
+
+
+def _search(
+    source: Source, target: jax.Array, limits: Limits, *, kind: Kind, accelerate: bool
+) -> tuple:
+    beta, bracket = _bracketed(source, target, limits, kind, accelerate)
     (low, high, level, ends), share = bracket, bracket.share()
     # Where the curve is straight the value jumps, and a mixture of the two sides is optimal too.
     weights = (1 - share) * jnp.exp(low.extra.x) + share * jnp.exp(high.extra.x)
     x = jnp.maximum(jnp.log(weights), LEAST_LOG_WEIGHT)
-    beta = unit * jnp.exp(low.place + share * (high.place - low.place))
     if kind == "rate":
         is_reachable = (ends[0] - limits.tol <= level) & (level <= ends[1] + limits.tol)
     else:

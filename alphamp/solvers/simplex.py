@@ -11,13 +11,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import cho_factor, cho_solve
+from jax.scipy.linalg import cho_solve
 
 from alphamp.solvers.iteration import Limits
 from alphamp.solvers.momentum import Descent, Rest, descend, select
 
 LEAST_LOG_WEIGHT = -55.0
-_FEW_WEIGHTS = 64  # up to here Newton's method is no slower, and more accurate
+FEW_WEIGHTS = 64  # up to here Newton's method is no slower, and more accurate
 _MOST_NEWTON_STEPS = 200
 _TO_BOUNDARY = 0.99
 
@@ -44,16 +44,31 @@ class SimplexProblem(Descent):
         return jnp.exp(x)
 
 
-def minimise(problem: SimplexProblem, start: jax.Array, limits: Limits, accelerate: bool) -> Rest:
+def minimise(
+    problem: SimplexProblem,
+    start: jax.Array,
+    limits: Limits,
+    accelerate: bool,
+    near: Rest | None = None,
+) -> Rest:
+    """`near` solved a similar problem. If it converged, the solve starts from it."""
     limits = limits._replace(tol=jnp.maximum(limits.tol, problem.rounding()))
     if not accelerate:
         return descend(problem, start, limits, accelerate=False)
-    if len(start) <= _FEW_WEIGHTS:
+    if len(start) <= FEW_WEIGHTS:
         return _interior_point(problem, Rest.before(start), limits)
     # Momentum gets about the work that Newton's method would take.
     budget = 200 + 4 * min(jax.eval_shape(problem.curvature, start).shape)
+    if near is not None:
+        start = jnp.where(near.converged, _blurred(problem, near.x), start)
     rest = descend(problem, start, limits._replace(steps=jnp.minimum(limits.steps, budget)))
     return _interior_point(problem, rest, limits)
+
+
+def _blurred(problem: SimplexProblem, x: jax.Array) -> jax.Array:
+    """Mixed with as much of the uniform weights as its gap, so that dead weights can return."""
+    share = jnp.clip(problem.advance(x).residual, problem.rounding(), 1)
+    return problem.admitted(jnp.log((1 - share) * jnp.exp(x) + share / len(x)))
 
 
 class _Path(NamedTuple):
@@ -65,7 +80,7 @@ class _Path(NamedTuple):
 
 
 def _interior_point(problem: SimplexProblem, rest: Rest, limits: Limits) -> Rest:
-    """Follow the central path from the uniform weights, unless `rest` has converged."""
+    """Follow the central path from near `rest`, unless that has converged."""
     size, eps = len(rest.x), jnp.finfo(rest.x.dtype).eps
     last = jnp.minimum(limits.steps, rest.steps + _MOST_NEWTON_STEPS)
     # A gap is second order in a weight that is nearly dead, so the barrier must fall further.
@@ -89,8 +104,12 @@ def _interior_point(problem: SimplexProblem, rest: Rest, limits: Limits) -> Rest
         caution = jnp.clip((1 - jnp.minimum(forward, dual)) ** 2, 0.03, 0.8)
         return _Path(best, w, s, caution, is_done | jnp.isnan(gap))
 
-    ones = jnp.ones_like(rest.x)
-    first = _Path(rest, ones / size, ones, ones[0] / 4, rest.converged | (rest.steps >= last))
+    # The path is joined well inside the simplex, where the barrier is the root of the gap.
+    share = jnp.sqrt(jnp.fmin(jnp.maximum(rest.residual, limits.tol), 1))
+    weights = jnp.where(share < 1, (1 - share) * jnp.exp(rest.x), 0) + share / size
+    slacks = share / size / weights
+    is_done = rest.converged | (rest.steps >= last)
+    first = _Path(rest, weights, slacks, jnp.full_like(share, 0.25), is_done)
     return lax.while_loop(lambda path: ~path.is_done, step, first).best
 
 
@@ -106,7 +125,9 @@ def _solve(factor: jax.Array, diagonal: jax.Array, target: jax.Array) -> jax.Arr
     diagonal = diagonal + lax.stop_gradient(ridge) + eps**2
     if rows <= max(4 * columns, 512):
         gram = jnp.matmul(factor, factor.T, precision="highest") + jnp.diag(diagonal)
-        return cho_solve(cho_factor(gram, lower=True), target)
+        # It is symmetric, so its transpose is the layout that LAPACK wants, with no copy.
+        root = lax.linalg.cholesky(gram.T, symmetrize_input=False)
+        return cho_solve((root, True), target)
     return _solve_tall(factor, diagonal, target)
 
 
