@@ -9,9 +9,10 @@ import numpy as np
 from jax import lax
 
 from alphamp.discrete import exponential_form
-from alphamp.discrete.exponential_form import ExponentialForm, OddsForm
+from alphamp.discrete.exponential_form import ExponentialForm
 from alphamp.discrete.form import Form, Messages
 from alphamp.discrete.log_form import LogForm
+from alphamp.discrete.odds_form import OddsForm
 from alphamp.discrete.outcome import Answer, Outcome, Verdict, reported
 from alphamp.discrete.potentials import Alphas, Potentials, prepare
 from alphamp.discrete.trees.forests import exact_messages, two_passes
@@ -21,8 +22,10 @@ from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.layout import Layout
 from alphamp.graph.model import Compiled, DiscreteModel
 from alphamp.graph.paths import is_chain
+from alphamp.graph.planning import SidedPlan, sided_plan
 from alphamp.graph.schedule import Schedule, forest_schedule
 from alphamp.graph.stacked import Stack
+from alphamp.graph.wiring import take
 from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.means import SMALL_ALPHA
 from alphamp.numerics.primitives import for_all_members, is_traced, stationary
@@ -52,19 +55,24 @@ def run(
         if is_one and schedule is not None:
             alphas = start = None
 
-    is_ample = bool(model.plan.layout.kinds) and _is_ample(alphas)
+    is_iterated = isinstance(solver, Converge) and (schedule is None or alphas is not None)
+    sided = _sided_plan(model, solver)
+    is_ample = sided is None and bool(model.plan.layout.kinds) and _is_ample(alphas)
 
     def solve(model: DiscreteModel, alphas: Alphas, start: Any, schedule: Any) -> Outcome:
-        is_iterated = isinstance(solver, Converge) and (schedule is None or alphas is not None)
-        colours = model.colours if is_iterated else None
-        operands = model.compiled(), colours, alphas, temperature, start
+        if sided is None:
+            compiled, colours, rows = model.compiled(), model.colours if is_iterated else None, None
+        else:
+            compiled = Compiled(sided.layout, model.full_unary, model.tables)
+            colours, rows = None, sided.rows
+        operands = compiled, colours, rows, alphas, temperature, start
         potentials, messages, fits = _prepare(*operands, is_ample)
         # Where the choice of form is already known, only that form is compiled.
         exponential = exponential_form.may_fit(potentials) and (
             None if is_traced(fits) else bool(fits)
         )
-        shape = model.full_unary.shape
-        return _solve(potentials, fits, solver, messages, schedule, shape, exponential, throw)
+        operands = potentials, fits, solver, messages, schedule, rows
+        return _solve(*operands, model.full_unary.shape, exponential, throw)
 
     for _ in model.batch_shape:
         alpha_axes = jax.tree.map(lambda alpha: 0 if jnp.ndim(alpha) else None, alphas)
@@ -78,6 +86,11 @@ def check_powers(model: DiscreteModel, alphas: Alphas, temperature: Any) -> None
             kind.check_power(alphas[number] if isinstance(alphas, tuple) else alphas, temperature)
 
 
+def _sided_plan(model: DiscreteModel, solver: Solver) -> SidedPlan | None:
+    may_alternate = isinstance(solver, Converge) and solver.schedule != "parallel"
+    return sided_plan(model.structure) if may_alternate and type(model) is FactorGraph else None
+
+
 def _may_be_one(alphas: Alphas) -> bool:
     return all(is_traced(a) or (np.asarray(a) == 1).all() for a in jax.tree.leaves(alphas))
 
@@ -87,10 +100,11 @@ def _is_ample(alphas: Alphas) -> bool:
     return not is_traced(leaves) and all((np.asarray(a) >= SMALL_ALPHA).all() for a in leaves)
 
 
-@functools.partial(quick_jit, static_argnums=5)
+@functools.partial(quick_jit, static_argnums=6)
 def _prepare(
     compiled: Compiled,
     colours: Any,
+    sided_rows: Any,
     alphas: Alphas,
     temperature: Any,
     start: WarmStart | None,
@@ -103,6 +117,8 @@ def _prepare(
     potentials = prepare(*compiled.operands(), alphas, temperature, is_ample)
     potentials = potentials if colours is None else potentials.coloured(colours)
     messages = None if start is None else start.for_model(compiled, potentials)
+    if messages is not None and sided_rows is not None:
+        messages = _by_sides(compiled.layout, sided_rows, *messages)
     fits = exponential_form.fits(*lax.stop_gradient((potentials, messages)))
     return potentials, messages, for_all_members(fits)
 
@@ -114,6 +130,7 @@ def _solve(
     solver: Solver,
     start: Messages | None,
     schedule: Schedule | None,
+    sided_rows: Any,
     shape: tuple[int, ...],
     exponential: bool | None,
     throw: bool,
@@ -127,15 +144,29 @@ def _solve(
         return _iterate(form, solver, start, schedule, shape, throw)
 
     def fast() -> Outcome:
-        in_odds = OddsForm.suits(potentials) and not is_direct
+        in_odds = exponential_form.has_odds(potentials) and not is_direct
         return solve_in((OddsForm if in_odds else ExponentialForm)(potentials))
 
     def careful() -> Outcome:
         return solve_in(LogForm(potentials))
 
     if exponential is None:
-        return lax.cond(fits, solver.economical(fast, False), solver.economical(careful, True))
-    return solver.economical(fast if exponential else careful, False)()
+        outcome = lax.cond(fits, solver.economical(fast, False), solver.economical(careful, True))
+    else:
+        outcome = solver.economical(fast if exponential else careful, False)()
+    if sided_rows is None:
+        return outcome
+    # Messages leave in the plain plan's order, whichever solver found them.
+    rows = potentials.layout.rows
+    return outcome._replace(
+        messages=(take(rows.join(outcome.messages), sided_rows, rows.row_axis),)
+    )
+
+
+def _by_sides(layout: Layout, sided_rows: jax.Array, messages: jax.Array) -> Messages:
+    rows, half = layout.rows, len(sided_rows) // 2
+    plain_rows = jnp.zeros_like(sided_rows).at[sided_rows].set(lax.iota(jnp.int32, 2 * half))
+    return tuple(take(messages, own, rows.row_axis) for own in plain_rows.reshape(2, half))
 
 
 def message_shapes(layout: Layout) -> list[tuple[int, ...]]:

@@ -67,6 +67,10 @@ class Form(Problem):
         slack = jnp.where(potentials.has_zeros, SLACK, SLACK / 10).astype(dtype)
         return Policy(damping, potentials.rounding, steps, colours, reach, slack)
 
+    @property
+    def alternates(self) -> bool:
+        return self.potentials.colouring is None and self.potentials.layout.alternates
+
     def colours(self) -> Any:
         colouring = self.potentials.colouring
         return None if colouring is None else tuple(map(self.per_row, colouring.of_rows))
@@ -108,31 +112,39 @@ class Form(Problem):
         return largest_magnitude([rows.max(change) + rows.max(-change) for change in changes])
 
     def summary(self, x: Any) -> Any:
-        return [exp(log_q) for log_q in self.normalised_beliefs(x)[0]]
+        return self.summary_from(self.anchor(x), x)
+
+    def summary_from(self, anchor: Any, x: Any) -> Any:
+        return [exp(log_q) for log_q in self._normalised(anchor)[0]]
 
     def discrepancy(self, x: Any, updated: Any) -> Any:
         """How far each factor's marginals, and the anchor's, are from the variables'."""
-        potentials, count = self.potentials, len(self.potentials.row_alpha)
-        log_q = self.normalised_beliefs(x[:count])[0][:count]
-        powers, gaps = self.powers(), []
-        for q, power, old, new in zip(
-            potentials.at_rows(log_q) + log_q, powers + [1] * count, x, updated, strict=True
-        ):
+        potentials, sent = self.potentials, len(x) - len(self.potentials.row_alpha)
+        log_q, gaps = self._normalised(updated[sent:])[0], []
+        beliefs, powers = potentials.at_rows(log_q)[:sent] + log_q, self.powers(sent)
+        for q, power, old, new in zip(beliefs, powers, x, updated, strict=True):
             change = jnp.where(is_dead(q) | is_dead(old), 0, new - old)
             tilted = materialise(q + power * larger(change, LOWEST))
             total = materialise(logsumexp(tilted, potentials.layout.rows.state_axis))
             gaps.append(exp(tilted - total) - exp(q))
         return gaps
 
-    def powers(self) -> list[Any]:
-        """A factor's marginal is q exp(alpha (U - m)). Near alpha = 0 that would hide any gap."""
-        return [1 if alpha is None else larger(alpha, 1) for alpha in self.potentials.row_alpha]
+    def powers(self, sent: int) -> list[Any]:
+        """For `sent` message arrays and then the anchor.
+
+        A factor's marginal is q exp(alpha (U - m)). Near alpha = 0 that would hide any gap.
+        """
+        alphas = self.potentials.row_alpha
+        return [1 if a is None else larger(a, 1) for a in alphas[:sent]] + [1] * len(alphas)
 
     def normalised_beliefs(self, messages: Messages) -> tuple[list[jax.Array], list[jax.Array]]:
         """For each class, the log marginals and the log of each variable's normaliser."""
+        return self._normalised(self.potentials.beliefs(messages))
+
+    def _normalised(self, beliefs: Sequence[jax.Array]) -> tuple[list[jax.Array], list[jax.Array]]:
         rows = self.potentials.layout.rows
         marginals, normalisers = [], []
-        for belief in self.potentials.beliefs(messages):
+        for belief in beliefs:
             # Two steps, so that large beliefs do not cost the marginals their last digits.
             top = materialise(jax.lax.stop_gradient(rows.max(belief)))
             rest = materialise(logsumexp(belief - top, rows.state_axis))

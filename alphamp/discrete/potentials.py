@@ -188,7 +188,10 @@ def prepare(
     blocks, zeros = [], []
     for block, alpha in zip(layout.blocks, by_block, strict=False):
         if block.group is not None and block.entries is None:
-            values = rows.oriented(tables[block.group].reshape(-1, math.prod(block.widths)))
+            values = tables[block.group]
+            if block.flipped is not None:
+                values = _flipped(values, block.flipped)
+            values = rows.oriented(values.reshape(-1, math.prod(block.widths)))
             values = values if rows.state_axis else materialise(values)
         else:
             values = materialise(rows.oriented(take(pool, block.entries, 0)))
@@ -234,6 +237,15 @@ def prepare(
         total_span=widest * (unary_span.size + sum(block.size for block in layout.every_block)),
         rounding=8 * jnp.finfo(dtype).eps * widest_telling,
         kinds=kinds,
+    )
+
+
+def _flipped(tables: jax.Array, flipped: jax.Array) -> jax.Array:
+    turned = jnp.swapaxes(tables, -1, -2)
+    return (
+        turned
+        if tables.ndim == 2
+        else materialise(jnp.where(flipped[:, None, None], turned, tables))
     )
 
 

@@ -19,18 +19,25 @@ def colours(structure: Structure) -> np.ndarray:
     A bipartite graph gets two colours. Any other is coloured greedily, highest degree first.
     A factor of more than 64 variables counts as several, so it may repeat a colour.
     """
-    return colours_of(neighbours(structure))
+    found = sides(structure)
+    return _greedy_colours(neighbours(structure)) if found is None else found
 
 
 def colours_of(adjacency: Any) -> np.ndarray:
-    found = _two_colours(adjacency)
-    if found is None:
-        # Random ties keep the chains of variables that wait for each other short.
-        ties = np.random.default_rng(0).random(adjacency.shape[0])
-        found = _greedy_colours(adjacency, np.diff(adjacency.indptr) + ties)
-    found = found.astype(np.int32)
-    found.flags.writeable = False
-    return found
+    found = _two_colours(*adjacency.nonzero(), adjacency.shape[0])
+    return _greedy_colours(adjacency) if found is None else found
+
+
+@functools.lru_cache(maxsize=64)
+def sides(structure: Structure) -> np.ndarray | None:
+    """`colours` if two are enough."""
+    pairs = [np.zeros((0, 2), np.int32)]
+    for scopes in (group.scopes for group in structure.groups if group.arity > 1):
+        if scopes.shape[1] > 2 and ((scopes >= 0).sum(axis=1) > 2).any():
+            return None
+        own = scopes if scopes.shape[1] == 2 else np.sort(scopes)[:, -2:]
+        pairs.append(own if own.min(initial=0) >= 0 else own[own.min(axis=1) >= 0])
+    return _two_colours(*np.concatenate(pairs).T, len(structure.states))
 
 
 def neighbours(structure: Structure) -> Any:
@@ -65,16 +72,28 @@ def depths(adjacency: Any) -> np.ndarray:
     return csgraph.dijkstra(adjacency, indices=roots, unweighted=True, min_only=True).astype(int)
 
 
-def _two_colours(adjacency: Any) -> np.ndarray | None:
-    side = depths(adjacency) % 2
-    clashes = np.repeat(side, np.diff(adjacency.indptr)) == side[adjacency.indices]
-    return None if clashes.any() else side
+def _two_colours(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray | None:
+    """Link two copies of the variables crosswise. Only an odd cycle joins a variable's copies."""
+    from scipy.sparse import csgraph, csr_array
+
+    ends = np.concatenate([first, second]), np.concatenate([second, first]) + count
+    cover = csr_array((np.ones(len(ends[0]), bool), ends), shape=(2 * count, 2 * count))
+    del ends
+    own, twin = csgraph.connected_components(cover, directed=False)[1].reshape(2, count)
+    return None if (own == twin).any() else _frozen(own > twin)
 
 
-def _greedy_colours(adjacency: Any, priority: np.ndarray) -> np.ndarray:
-    """Each round colours the variables whose neighbours of higher priority all have a colour."""
-    count, degree = len(priority), np.diff(adjacency.indptr)
-    rank = np.argsort(np.argsort(priority))
+def _frozen(colours: np.ndarray) -> np.ndarray:
+    colours = colours.astype(np.int32)
+    colours.flags.writeable = False
+    return colours
+
+
+def _greedy_colours(adjacency: Any) -> np.ndarray:
+    """Each round colours the variables whose neighbours of higher rank all have a colour."""
+    count, degree = adjacency.shape[0], np.diff(adjacency.indptr)
+    # Random ties keep the chains of variables that wait for each other short.
+    rank = np.argsort(np.argsort(degree + np.random.default_rng(0).random(count)))
     owner = np.repeat(np.arange(count), degree)
     waiting = np.bincount(owner[rank[adjacency.indices] > rank[owner]], minlength=count)
     found = np.full(count, -1)
@@ -86,7 +105,7 @@ def _greedy_colours(adjacency: Any, priority: np.ndarray) -> np.ndarray:
         released, times = np.unique(around[seen < 0], return_counts=True)
         waiting[released] -= times
         ready = released[waiting[released] == 0]
-    return found
+    return _frozen(found)
 
 
 def _least_absent(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:

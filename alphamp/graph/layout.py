@@ -42,6 +42,7 @@ class Block(eqx.Module):
     # A padded state repeats the last real one, which changes neither range nor support.
     entries: Indices | None
     factors: Indices | None  # each factor's number in the whole graph, unless `group` is set
+    flipped: Indices | None = None  # which of a group's pairs have their slots the other way round
 
 
 class KindBlock(eqx.Module):
@@ -82,6 +83,12 @@ class Layout(eqx.Module):
     def every_block(self) -> tuple[Block | KindBlock, ...]:
         """In the order of their rows."""
         return self.blocks + self.kinds
+
+    @property
+    def alternates(self) -> bool:
+        """Whether there are two classes, and each hears only from the other."""
+        ends = [sorted(slot.state_class for slot in block.slots) for block in self.every_block]
+        return bool(ends) and all(own == [0, 1] for own in ends)
 
     def visible(self, by_variable: jax.Array, fill: float) -> jax.Array:
         """Results, with a stack's padding hidden."""

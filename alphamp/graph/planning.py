@@ -1,27 +1,24 @@
 """Choosing a `Layout` for a structure, on the host and with array operations only."""
 
 import functools
-import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from alphamp.factors.dense import slot_runs
+from alphamp.graph.colouring import sides
 from alphamp.graph.layout import Block, KindBlock, Layout, Slot, StateClass
-from alphamp.graph.structure import Group, Structure
+from alphamp.graph.parts import Part, is_plain, is_whole_group, message_groups
+from alphamp.graph.pool import Pool
+from alphamp.graph.seating import Seating
+from alphamp.graph.structure import Structure
 from alphamp.graph.wiring import wire
+from alphamp.numerics.primitives import on_device
 from alphamp.numerics.rows import Rows
 
-# Costs are in table entries a step. Beyond a few kernels, the user waits for the compiler.
-_KERNEL_COST = 3_000
-_COMPILE_COST = 150_000
-_QUICKLY_COMPILED = 11
-_LARGE_PART = 50_000
-# A state of a message costs about as much as this many table entries.
-_STATE_COST = 6
+# With fewer numbers in its messages, a graph gains less from two sides than they cost to compile.
+FEWEST_FOR_SIDES = 6_000
 
 
 class Plan(NamedTuple):
@@ -30,76 +27,53 @@ class Plan(NamedTuple):
     message_rows: tuple[Any, ...]
 
 
-class Part(NamedTuple):
-    """The factors of one group that have one padded shape."""
+class SidedPlan(NamedTuple):
+    """For a bipartite graph: a class a side, so that a sequential sweep costs one parallel step."""
 
-    group: int
-    factors: np.ndarray
-    slots: tuple[int, ...]  # the group's slots that carry messages, widest first
-    widths: tuple[int, ...]
+    layout: Layout
+    rows: Any  # for each row of the plain plan's one class, its row in these two, joined
 
 
 @functools.lru_cache(maxsize=64)
 def plan(structure: Structure) -> Plan:
-    widths = _choose_widths(structure)
-    width_of = np.array(widths)[np.searchsorted(widths, structure.states)]
-    contracted = [
-        n for n in structure.contracted if structure.groups[n].scopes.max(initial=-1) >= 0
-    ]
-    kind_widths = _level_widths(width_of, [structure.groups[n].scopes for n in contracted])
-    blocks = _merge(structure, list(_parts(structure, width_of)))
-    linked = sorted({width for parts in blocks for width in parts[0].widths} | set(kind_widths))
-    widths = linked + sorted(set(np.flatnonzero(np.bincount(width_of)).tolist()) - set(linked))
+    seating = Seating(structure)
+    return Plan(on_device(_layout(structure, seating)), tuple(seating.message_rows))
 
-    pool = Pool(
-        structure, [p.group for parts in blocks if not _is_plain(structure, parts) for p in parts]
-    )
-    variables_of_rows: list[list[np.ndarray]] = [[np.zeros(0, np.int32)] for _ in widths]
-    class_rows = [
-        sum(p.widths.count(w) * len(p.factors) for b in blocks for p in b) for w in widths
-    ]
-    for group, width in zip(contracted, kind_widths, strict=True):
-        class_rows[widths.index(width)] += structure.groups[group].scopes.size
-    class_offsets, filled = np.cumsum([0, *class_rows]), [0] * len(widths)
-    message_rows = [np.full(group.scopes.shape, -1, np.int32) for group in structure.groups]
-    built = []
-    for parts in blocks:
-        slots = []
-        for slot, width in enumerate(parts[0].widths):
-            number = widths.index(width)
-            slots.append(Slot(number, filled[number]))
-            for part in parts:
-                place = (part.factors, part.slots[slot])
-                variables_of_rows[number].append(structure.groups[part.group].scopes[place])
-                first = class_offsets[number] + filled[number]
-                message_rows[part.group][place] = first + np.arange(len(part.factors))
-                filled[number] += len(part.factors)
-        built.append(_block(structure, parts, tuple(slots), pool))
 
-    kinds = []
-    for group, width in zip(contracted, kind_widths, strict=True):
-        number, scopes = widths.index(width), structure.groups[group].scopes
-        kinds.append(_kind_block(structure, group, Slot(number, filled[number])))
-        variables_of_rows[number].append(scopes.T.ravel())
-        rows = class_offsets[number] + filled[number] + np.arange(scopes.size, dtype=np.int32)
-        message_rows[group] = rows.reshape(scopes.T.shape).T.astype(np.int32)
-        filled[number] += scopes.size
+@functools.lru_cache(maxsize=64)
+def sided_plan(structure: Structure) -> SidedPlan | None:
+    pairs, states = dict(message_groups(structure)), int(structure.states[0])
+    is_uniform = states > 1 and (structure.states == states).all() and not structure.contracted
+    if not is_uniform or states * sum(g.scopes.size for g in pairs.values()) < FEWEST_FOR_SIDES:
+        return None
+    if structure.is_forest or (side := sides(structure)) is None:
+        return None
+    plain_rows, seating = Seating(structure).message_rows, Seating(structure, side)
+    rows = np.empty(sum(map(len, seating.variables)), np.int32)
+    for number in pairs:
+        rows[plain_rows[number]] = seating.message_rows[number]
+    del plain_rows, seating.message_rows
+    return on_device(SidedPlan(_layout(structure, seating), rows))
 
-    classes, position = _classes(widths, width_of, variables_of_rows)
-    layout = Layout(
-        rows=rows_for(widths, built, kinds),
+
+def _layout(structure: Structure, seating: Seating) -> Layout:
+    rearranged = (parts for parts, _ in seating.blocks if not is_plain(structure, parts))
+    pool = Pool(structure, [part.group for parts in rearranged for part in parts])
+    blocks = tuple(_block(structure, *seated, pool) for seated in seating.blocks)
+    kinds = tuple(_kind_block(structure, *seated) for seated in seating.kinds)
+    classes, position = _classes(seating)
+    return Layout(
+        rows=rows_for(seating.widths, blocks, kinds),
         classes=classes,
-        blocks=tuple(built),
+        blocks=blocks,
         group_sizes=tuple(group.size for group in structure.groups),
         pooled=pool.groups,
         states=structure.states if structure.is_padded else None,
         position=position,
         forest_steps=forest_steps(structure),
-        kinds=tuple(kinds),
+        kinds=kinds,
         **pool.small_factors(),
     )
-    with jax.ensure_compile_time_eval():
-        return Plan(jax.device_put(layout), tuple(message_rows))
 
 
 def choose_rows(width: int, arity: int) -> Rows:
@@ -111,14 +85,6 @@ def rows_for(widths: Sequence[int], blocks: Sequence[Block], kinds: Sequence[Kin
     if sum(b.size for b in kinds) > sum(b.size * len(b.slots) for b in blocks):
         return Rows(state_axis=0)
     return choose_rows(max(widths), max((len(b.widths) for b in blocks), default=0))
-
-
-def _level_widths(width_of: np.ndarray, groups: Sequence[np.ndarray]) -> list[int]:
-    """Raise padded widths in place until each group's variables have one, and return those."""
-    members = [scopes[scopes >= 0] for scopes in groups]
-    while uneven := [own for own in members if np.ptp(width_of[own])]:
-        width_of[uneven[0]] = width_of[uneven[0]].max()
-    return [int(width_of[own[0]]) for own in members]
 
 
 def _kind_block(structure: Structure, number: int, slot: Slot) -> KindBlock:
@@ -136,175 +102,35 @@ def forest_steps(structure: Structure) -> Any:
     return np.int32(min(len(structure.states), 1 + factors) if structure.is_forest else 0)
 
 
-def _message_states(structure: Structure, group: Group) -> np.ndarray:
-    """(F, arity) state counts, with 0 in the slots that need no message.
-
-    A variable with one state has nothing to hear. Two slots always stay, because a factor that
-    became unary would skip the damping and change what `Unroll` computes.
-    """
-    states = structure.states[group.scopes]
-    single = states == 1
-    if not single.any():
-        return states
-    missing = 2 - (~single).sum(axis=1, keepdims=True)
-    return np.where(single & (single.cumsum(axis=1) > missing), 0, states)
-
-
-def _distinct_rows(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if (array == array[:1]).all():
-        return array[:1], np.zeros(len(array), np.intp)
-    distinct, inverse = np.unique(array, axis=0, return_inverse=True)
-    return distinct, inverse.ravel()
-
-
-def _message_groups(structure: Structure) -> Iterator[tuple[int, Group]]:
-    numbered = enumerate(structure.groups)
-    return ((n, g) for n, g in numbered if g.size and g.arity > 1 and n not in structure.contracted)
-
-
-def _choose_widths(structure: Structure) -> list[int]:
-    """Start from every state count, and drop widths for as long as padding is the cheaper way."""
-    counts = np.flatnonzero(np.bincount(structure.states))
-    # Steps of an eighth of an octave bound the search, and cost little padding.
-    steps = {math.ceil(8 * math.log2(count)): count for count in np.maximum(counts, 2).tolist()}
-    widths = sorted(steps.values())
-    if len(widths) == 1:
-        return widths
-    shapes: Counter[tuple[int, ...]] = Counter()
-    for _, group in _message_groups(structure):
-        states = _message_states(structure, group)
-        padded = np.where(states > 0, np.array(widths)[np.searchsorted(widths, states)], 0)
-        distinct, which = _distinct_rows(np.sort(padded, axis=1))
-        for row, count in zip(distinct.tolist(), np.bincount(which).tolist(), strict=True):
-            shapes[tuple(width for width in row if width)] += count
-
-    def cost(kept: list[int]) -> float:
-        wider = {width: next(k for k in kept if k >= width) for width in widths}
-        merged: Counter[tuple[int, ...]] = Counter()
-        for shape, count in shapes.items():
-            merged[tuple(wider[width] for width in shape)] += count
-        kernels = 2 * len(kept) + sum(len(slot_runs(sorted(shape), False)) for shape in merged)
-        overhead = _KERNEL_COST * kernels + _COMPILE_COST * max(0, kernels - _QUICKLY_COMPILED)
-        return overhead + sum(
-            count * (len(shape) * math.prod(shape) + _STATE_COST * sum(shape))
-            for shape, count in merged.items()
-        )
-
-    stages = [widths]
-    while len(kept := stages[-1]) > 1:
-        stages.append(min((kept[:i] + kept[i + 1 :] for i in range(len(kept) - 1)), key=cost))
-    return min(stages, key=cost)
-
-
-def _parts(structure: Structure, width_of: np.ndarray) -> Iterator[Part]:
-    for number, group in _message_groups(structure):
-        padded = np.where(_message_states(structure, group) > 0, width_of[group.scopes], 0)
-        distinct, which = _distinct_rows(padded)
-        for k, row in enumerate(distinct.tolist()):
-            slots = sorted((s for s in range(group.arity) if row[s]), key=lambda s: -row[s])
-            yield Part(
-                number, np.flatnonzero(which == k), tuple(slots), tuple(row[s] for s in slots)
-            )
-
-
-def _merge(structure: Structure, parts: Sequence[Part]) -> list[list[Part]]:
-    """Parts of one shape share a block, unless copying a large one's tables would cost more."""
-    sizes = [len(part.factors) * math.prod(part.widths) for part in parts]
-    total = sum(sizes)
-    blocks: dict[Any, list[Part]] = defaultdict(list)
-    for number, (part, size) in enumerate(zip(parts, sizes, strict=True)):
-        shared = structure.groups[part.group].is_shared
-        alone = size > _LARGE_PART and (shared or 8 * size > total)
-        blocks[number if alone else part.widths].append(part)
-    return list(blocks.values())
-
-
-def _is_whole_group(structure: Structure, parts: Sequence[Part]) -> bool:
-    return len(parts) == 1 and len(parts[0].factors) == structure.groups[parts[0].group].size
-
-
-def _is_plain(structure: Structure, parts: Sequence[Part]) -> bool:
-    """Whether a block's tables are exactly one group's array."""
-    part, group = parts[0], structure.groups[parts[0].group]
-    return (
-        _is_whole_group(structure, parts)
-        and part.slots == tuple(range(group.arity))
-        and part.widths == group.widths
-        and bool((structure.states[group.scopes] == part.widths).all())
-    )
-
-
-class Pool:
-    """Addresses in the concatenation of the tables that have to be rearranged."""
-
-    def __init__(self, structure: Structure, rearranged: Sequence[int]) -> None:
-        self.structure = structure
-        small = [n for n, group in enumerate(structure.groups) if group.size and group.arity < 2]
-        small = [n for n in small if n not in structure.contracted]
-        self.groups = tuple(sorted({*rearranged, *small}))
-        sizes = [math.prod(structure.groups[n].table_shape) for n in self.groups]
-        self.starts = dict(zip(self.groups, np.cumsum([0, *sizes]).tolist(), strict=False))
-
-    def entries(self, part: Part, keep_shared: bool = False) -> np.ndarray:
-        """(factors, configurations) addresses of a part's padded tables."""
-        group = self.structure.groups[part.group]
-        last = self.structure.states[group.scopes[part.factors]] - 1
-        first = part.factors * (0 if group.is_shared else math.prod(group.widths))
-        if keep_shared and group.is_shared:
-            first, last = first[:1], last.max(axis=0, keepdims=True)
-        entries = (self.starts[part.group] + first[:, None]).astype(np.int32)
-        for slot, width in zip(part.slots, part.widths, strict=True):
-            state = np.minimum(np.arange(width, dtype=np.int32), last[:, slot, None])
-            step = state * math.prod(group.widths[slot + 1 :])
-            entries = (entries[:, :, None] + step[:, None, :]).reshape(len(entries), -1)
-        return entries
-
-    def small_factors(self) -> dict[str, Any]:
-        """The `Layout` fields for the factors on one variable or none."""
-        unary, variables, constants = [], [], []
-        for number in self.groups:
-            group = self.structure.groups[number]
-            factors = np.arange(group.size)
-            if group.arity == 0:
-                constants.append(self.entries(Part(number, factors, (), ())))
-            elif group.arity == 1:
-                unary.append(self.entries(Part(number, factors, (0,), (self.structure.width,))))
-                variables.append(group.scopes[:, 0])
-        fields = {
-            "unary_entries": unary,
-            "unary_variables": variables,
-            "constant_entries": constants,
-        }
-        return {name: np.concatenate(found) if found else None for name, found in fields.items()}
-
-
 def _block(
     structure: Structure, parts: Sequence[Part], slots: tuple[Slot, ...], pool: Pool
 ) -> Block:
     size, widths = sum(len(part.factors) for part in parts), parts[0].widths
     runs = slot_runs(widths, shared=len(parts) == 1 and structure.groups[parts[0].group].is_shared)
-    if _is_plain(structure, parts):
-        return Block(size, widths, slots, runs, parts[0].group, None, None)
+    if is_plain(structure, parts):
+        flipped = parts[0].slots[:, 0] > 0
+        flipped = flipped if flipped.any() else None
+        return Block(size, widths, slots, runs, parts[0].group, None, None, flipped)
     entries = np.concatenate([pool.entries(p, keep_shared=len(parts) == 1) for p in parts])
-    if _is_whole_group(structure, parts):
+    if is_whole_group(structure, parts):
         return Block(size, widths, slots, runs, parts[0].group, entries, None)
     starts = np.cumsum([0, *(group.size for group in structure.groups)])
     factors = np.concatenate([starts[part.group] + part.factors for part in parts])
     return Block(size, widths, slots, runs, None, entries, factors.astype(np.int32))
 
 
-def _classes(
-    widths: Sequence[int], width_of: np.ndarray, variables_of_rows: Sequence[Sequence[np.ndarray]]
-) -> tuple[tuple[StateClass, ...], Any]:
-    wirings, members = [], []
-    for width, variables in zip(widths, variables_of_rows, strict=True):
-        inside = width_of == width
-        within = np.append(np.cumsum(inside) - 1, -1)
-        wiring, order = wire(within[np.concatenate(variables)], int(inside.sum()))
+def _classes(seating: Seating) -> tuple[tuple[StateClass, ...], Any]:
+    """The classes, and each variable's position in them."""
+    wirings, members, widths = [], [], [seating.widths[own] for own in seating.order]
+    for own, variables in zip(seating.order, seating.variables, strict=True):
+        inside = seating.class_of == own
+        within = np.append(np.cumsum(inside, dtype=np.int32) - 1, np.int32(-1))
+        wiring, ranked = wire(within[variables], int(inside.sum()))
         wirings.append(wiring)
-        members.append(np.flatnonzero(inside)[order].astype(np.int32))
+        members.append(np.flatnonzero(inside)[ranked].astype(np.int32))
     joined = np.concatenate(members)
     if len(widths) == 1 and (np.diff(joined) == 1).all():
         return (StateClass(widths[0], None, wirings[0]),), None
-    classes = tuple(map(StateClass, widths, members, wirings))
-    return classes, np.argsort(joined).astype(np.int32)
+    position = np.empty_like(joined)
+    position[joined] = np.arange(len(joined))
+    return tuple(map(StateClass, widths, members, wirings)), position

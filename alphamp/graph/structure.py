@@ -107,15 +107,14 @@ class Structure:
     @functools.cached_property
     def is_forest(self) -> bool:
         """Whether the factor graph has no cycle. A variable with one state links nothing."""
-        variables, factors, count = [], [], 0
-        for group in self.groups:
-            factor, slot = np.nonzero(self.slot_states(group.scopes) > 1)
-            variables.append(group.scopes[factor, slot])
-            factors.append(len(self.states) + count + factor)
-            count += group.size
-        nodes, links = len(self.states) + count, sum(map(len, variables))
+        is_free = np.append(self.states > 1, False)
+        linked = [is_free[group.scopes] for group in self.groups]
+        *starts, nodes = np.cumsum([len(self.states), *map(len, linked)]).tolist()
+        links = int(sum(map(np.count_nonzero, linked)))
         if links == 0 or links >= nodes:
             return links == 0
+        variables = [group.scopes[own] for group, own in zip(self.groups, linked, strict=True)]
+        factors = [start + own.nonzero()[0] for start, own in zip(starts, linked, strict=True)]
         # SciPy takes a fifth of a second to import, which loopy graphs need not pay.
         from scipy.sparse import coo_array, csgraph
 

@@ -13,6 +13,7 @@ from jax import lax
 from alphamp.numerics.primitives import materialise
 from alphamp.solvers.problem import State
 
+MEMORY = 2  # the rounds that extrapolation looks back on
 _SKETCH_LENGTH = 128
 _RIDGE = 1e-4
 # A round that moves this much more than the last shows that the history misleads.
@@ -67,7 +68,6 @@ class Trail(NamedTuple):
         counts: jax.Array,
         is_new_spell: jax.Array,
         may_leap: jax.Array,
-        memory: int,
     ) -> "Trail":
         """`moved` sketches the way from the last round's end to this one's, if that `counts`."""
         old, moved = self.rows, jnp.where(counts, moved, 0)
@@ -78,8 +78,8 @@ class Trail(NamedTuple):
         dots = materialise(jnp.matmul(rows, rows.T, precision="highest"))
         size = dots[_MOTION, _MOTION]
         known = jnp.where(size < _SETBACK**2 * self.motion, self.known + 1, counts)
-        weights = _weights(materialise(dots / jnp.maximum(size, 1e-30)), (known > 2) & (memory > 1))
-        leaps = may_leap & (memory > 0) & (known > 1) & (size < self.motion)
+        weights = _weights(materialise(dots / jnp.maximum(size, 1e-30)), known > 2)
+        leaps = may_leap & (known > 1) & (size < self.motion)
         first, second = jnp.where(leaps, weights, 0)
         return Trail(rows, known, size, dots[_NET, _NET], (first, second))
 

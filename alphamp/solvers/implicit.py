@@ -102,6 +102,10 @@ class _Tangent(Problem):
         rounding = jnp.full_like(policy.rounding, 8 * jnp.finfo(policy.rounding.dtype).eps)
         return policy._replace(rounding=rounding, reach=jnp.inf)
 
+    @property
+    def alternates(self) -> bool:
+        return self.problem.alternates
+
     def colours(self) -> State | None:
         return self.problem.colours()
 

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from alphamp.numerics.primitives import materialise
-from alphamp.solvers.acceleration import Trail, sketch
+from alphamp.solvers.acceleration import MEMORY, Trail, sketch
+from alphamp.solvers.alternation import Alternation
 from alphamp.solvers.ladder import Rung
 from alphamp.solvers.loops import repeat_while
 from alphamp.solvers.problem import SLACK, Problem, State, damp, largest_magnitude
@@ -56,6 +57,18 @@ class _Progress(NamedTuple):
 
 
 def iterate(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits: Limits) -> End:
+    if not problem.alternates:
+        return _climb(
+            problem, start, _zeros(jax.eval_shape(problem.anchor, start)), ladder, rung, limits
+        )
+    half, anchor = Alternation(problem), _zeros(jax.eval_shape(problem.anchor, start))
+    end = _climb(half, start[:1], anchor, ladder, rung, limits)
+    return end._replace(x=half.settled(end.x))
+
+
+def _climb(
+    problem: Problem, start: State, anchor: State, ladder: jax.Array, rung: Any, limits: Limits
+) -> End:
     tol, limit, enough_quiet = limits
     policy, excess = problem.policy(), problem.excess()
     threshold = policy.threshold(tol)
@@ -63,7 +76,7 @@ def iterate(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits
     is_open_ended = policy.finishes_within == 0
     zero, far = jnp.int32(0), jnp.full_like(tol, jnp.inf)
     blank = _Record(zero, far, far, zero, far, jnp.zeros_like(tol))
-    origin = start, _zeros(jax.eval_shape(problem.anchor, start))
+    origin = start, anchor
 
     def run_round(old: _Progress) -> tuple[jax.Array, _Progress]:
         rung, record = Rung.of(ladder[old.end.rung]), old.record
@@ -81,7 +94,10 @@ def iterate(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits
         pair = x, image[0]
         if weights:  # an anchor that lags is part of the residual
             pair = x + _select(strength > 0, z[1], image[1]), image[0] + image[1]
-        residual, summary = problem.residual(*pair).astype(tol.dtype), problem.summary(x)
+        residual, summary = (
+            problem.residual(*pair).astype(tol.dtype),
+            problem.summary_from(image[1], x),
+        )
         difference = jax.tree.map(jnp.subtract, summary, old.summary)
         change = jnp.inf
         if problem.may_drift:
@@ -102,7 +118,7 @@ def iterate(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits
         may_leap = running & rung.may_accelerate & is_open_ended & (quiet == 0)
         place = (record.rounds - 1) % rung.patience
         moved = sketch(difference).astype(tol.dtype)
-        trail = old.trail.extended(moved, going, place == 0, may_leap, len(earlier))
+        trail = old.trail.extended(moved, going, place == 0, may_leap)
         record, stalled = _recorded(record, residual, motion, quiet, trail, rung.patience)
         stalled = (stalled & is_open_ended & (quiet <= 2 * rung.sweeps)) | ~(residual < jnp.inf)
         climbs = running & stalled & (old.end.rung < len(ladder) - 1)
@@ -120,10 +136,10 @@ def iterate(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits
             running=running,
         )
 
-    summary, no = _zeros(jax.eval_shape(problem.summary, start)), jnp.array(False)
+    summary, no = _zeros(jax.eval_shape(problem.summary_from, anchor, start)), jnp.array(False)
     first = _Progress(
         End(start, zero, far, no, jnp.int32(rung)),
-        *(origin[1], origin, (origin,) * problem.memory, summary),
+        *(origin[1], origin, (origin,) * MEMORY, summary),
         *(Trail.empty(len(jax.eval_shape(sketch, summary)), tol.dtype), blank, no, ~no),
     )
     return repeat_while(run_round, first).end

@@ -38,8 +38,7 @@ class Policy(NamedTuple):
 class Problem(eqx.Module):
     """Find x = update(x). The leaves are the parameters that gradients reach."""
 
-    may_drift: ClassVar[bool] = True  # whether a settled summary counts as convergence
-    memory: ClassVar[int] = 2  # the rounds that extrapolation looks back on
+    may_drift: ClassVar[Any] = True  # whether a settled summary counts as convergence
     sweeps_backward: ClassVar[bool] = False
 
     @abc.abstractmethod
@@ -65,6 +64,11 @@ class Problem(eqx.Module):
         """Masks of the entries that implicit gradients pass through; None for all."""
         return None
 
+    @property
+    def alternates(self) -> bool:
+        """Whether the state is two arrays, and the update of each reads only the other."""
+        return False
+
     def colours(self) -> State | None:
         """For each entry, its turn in a sequential sweep. The arrays may broadcast."""
         return None
@@ -83,6 +87,10 @@ class Problem(eqx.Module):
     def update_from(self, anchor: State, x: State) -> State:
         """`update`, reading `anchor` in place of `anchor(x)`."""
         return self.update(x)
+
+    def summary_from(self, anchor: State, x: State) -> State:
+        """`summary`, given `anchor(x)`."""
+        return self.summary(x)
 
     def anchored(self, x: State, anchor: State, weights: State) -> tuple[State, State]:
         """The inner loop's update, and `anchor(x)`. The weights do not move the fixed points."""
