@@ -8,6 +8,7 @@ import jax
 import jax.core
 from jax.extend.core import get_opaque_trace_state
 
+from alphamp.numerics.meshes import without_sharding_types
 from alphamp.numerics.primitives import is_traced
 
 # Beyond this many entries in its arguments, a program's run matters more than its compilation.
@@ -16,6 +17,7 @@ _SMALL = 1_000_000
 
 def quick_jit(function: Callable, **options: Any) -> Callable:
     """On jax 0.10, a small CPU program uses XLA's older code generator, which compiles faster."""
+    function = without_sharding_types(function)
     plain = jax.jit(function, **options)
     if jax.__version_info__ >= (0, 11):
         return plain
