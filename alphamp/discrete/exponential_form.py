@@ -13,8 +13,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from alphamp.discrete.form import FirstMessage, Form, Messages
-from alphamp.discrete.potentials import Alpha, Potentials, all_of, is_forbidden, times
-from alphamp.factors import dense
+from alphamp.discrete.potentials import Alpha, BlockTables, Potentials, all_of, is_forbidden, times
+from alphamp.factors import abreast
+from alphamp.factors.dense import Run
+from alphamp.graph.layout import Block
 from alphamp.numerics.contraction import summed_product
 from alphamp.numerics.elementary import (
     SERIES_REACH,
@@ -25,7 +27,7 @@ from alphamp.numerics.elementary import (
     scaled_log1p,
     smaller,
 )
-from alphamp.numerics.primitives import materialise
+from alphamp.numerics.primitives import materialise, materialise_value
 from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.problem import largest_magnitude
 
@@ -69,13 +71,14 @@ def fits(potentials: Potentials, start: Messages | None) -> jax.Array:
 
 
 class ExponentialForm(Form):
-    weights: tuple[tuple[jax.Array, ...], ...]  # by block and run
+    tables: tuple[jax.Array, ...]  # exponentiated
+    weights: tuple[tuple[jax.Array, ...], ...]  # the same, arranged for each block's runs
     shifts: tuple[jax.Array, ...]
 
     def __init__(self, potentials: Potentials) -> None:
         self.potentials = potentials
-        weights, shifts = [], []
-        for block, table in zip(potentials.layout.blocks, potentials.tables, strict=True):
+        tables, shifts, rows = [], [], potentials.layout.rows
+        for table in potentials.tables:
             below = potentials.tempered(
                 jnp.where(is_forbidden(table.values), 0, table.values - table.top)
             )
@@ -85,9 +88,13 @@ class ExponentialForm(Form):
             if table.alpha is not None:
                 near = self._is_near_zero(table.alpha)
                 weight = jnp.where(near, centred * exprel(jnp.where(near, exponent, 0)), weight)
-            weights.append(dense.arrange(weight, block.widths, block.runs, potentials.layout.rows))
+            tables.append(materialise_value(weight))
             shifts.append(potentials.tempered(table.top) - table.span / 2)
-        self.weights, self.shifts = tuple(weights), tuple(shifts)
+        self.tables, self.shifts = tuple(tables), tuple(shifts)
+        self.weights = tuple(
+            tuple(abreast.arrange(table, block.widths, run, rows) for run in block.abreast)
+            for block, table in zip(potentials.layout.blocks, tables, strict=True)
+        )
 
     def _is_near_zero(self, alpha: jax.Array) -> jax.Array:
         return jnp.abs(alpha) * jnp.maximum(self.potentials.widest_span, 1) < SERIES_REACH
@@ -102,13 +109,54 @@ class ExponentialForm(Form):
             near, series, log(jnp.where(near, 1, mean)) * (1 / jnp.where(near, 1, alpha))
         )
 
-    def _mean_weight(self, number: int, run: int, masses: Sequence[jax.Array]) -> jax.Array:
+    def _stored(self, masses: Sequence[jax.Array]) -> list[jax.Array]:
+        """With a few blocks of pairs, `_inputs` stores them instead, already in its order."""
+        return list(masses if self._stores_inputs else map(materialise, masses))
+
+    @property
+    def _stores_inputs(self) -> bool:
         layout = self.potentials.layout
-        block = layout.blocks[number]
-        inputs = dense.inputs_of(block.runs[run], layout.slots_of(block, masses), layout.rows)
-        total = dense.sum_product(self.weights[number][run], inputs, layout.rows)
-        mass = dense.total_mass(inputs, layout.rows)
-        return summed_product(total, reciprocal(mass), total.shape)
+        are_pairs = not layout.kinds and all(len(block.slots) == 2 for block in layout.blocks)
+        return are_pairs and len(layout.blocks) <= layout.linked
+
+    def _inputs(self, block: Block, run: Run, masses: Sequence[jax.Array]) -> list[jax.Array]:
+        layout, (number, start) = self.potentials.layout, block.slots[run[0]]
+        own = layout.rows.part(masses[number], start, len(run) * block.size)
+        inputs = abreast.inputs_of(run, layout.slots_of(block, masses), own, layout.rows)
+        return list(map(materialise, inputs)) if self._stores_inputs else inputs
+
+    def _mean_weight(
+        self, weights: jax.Array, inputs: Sequence[jax.Array], table: BlockTables
+    ) -> jax.Array:
+        """A run's rows, as `_power_log` takes them."""
+        rows = self.potentials.layout.rows
+        total = abreast.sum_product(weights, inputs, rows)
+        share = reciprocal(abreast.total_mass(inputs, rows))
+        if table.values.shape[rows.row_axis] > 1 or not rows.state_axis:
+            return abreast.joined(materialise(summed_product(total, share, total.shape)), rows)
+        # A matrix product is stored anyway, so the division waits for the next kernel.
+        total, share = (abreast.joined(materialise(x), rows) for x in (total, share))
+        return summed_product(total, share, total.shape)
+
+    def _from_tables(self, masses: Sequence[jax.Array]) -> list[list[jax.Array]]:
+        """For each class, the update of the tables' rows, if it has any. They come first."""
+        potentials, layout = self.potentials, self.potentials.layout
+        means: list[list[jax.Array]] = [[] for _ in masses]
+        for block, table, weights in zip(
+            layout.blocks, potentials.tables, self.weights, strict=True
+        ):
+            for run, own in zip(block.abreast, weights, strict=True):
+                mean = self._mean_weight(own, self._inputs(block, run, masses), table)
+                means[block.slots[run[0]].state_class].append(mean)
+
+        def updated(parts: list[jax.Array], alpha: Alpha) -> jax.Array:
+            mean = parts[0] if len(parts) == 1 else materialise(layout.rows.join(parts))
+            if alpha is not None and alpha.ndim:
+                alpha = layout.rows.part(alpha, 0, mean.shape[layout.rows.row_axis])
+            return self._power_log(mean, alpha)
+
+        classes = zip(means, potentials.row_alpha, strict=True)
+        return [[updated(parts, alpha)] if parts else [] for parts, alpha in classes]
 
     def update_from(self, anchor: Any, x: Any) -> Any:
         potentials, layout = self.potentials, self.potentials.layout
@@ -117,31 +165,21 @@ class ExponentialForm(Form):
             materialise(b - materialise(layout.rows.max(lax.stop_gradient(b)))) for b in anchor
         ]
         rows = zip(potentials.at_rows(peaked), potentials.row_alpha, x, strict=True)
-        masses = [materialise(exp(b - times(alpha, m))) for b, alpha, m in rows]
-        means = [
-            [self._mean_weight(number, run, masses) for run in range(len(block.runs))]
-            for number, block in enumerate(layout.blocks)
-        ]
-        if not layout.kinds:  # one logarithm a class is less to compile
-            joined = map(materialise, layout.join_runs(means))
-            return tuple(map(self._power_log, joined, potentials.row_alpha))
-        updates = [
-            list(map(self._power_log, map(materialise, own), table.run_alphas))
-            for own, table in zip(means, potentials.tables, strict=True)
-        ]
+        masses = self._stored([exp(b - times(alpha, m)) for b, alpha, m in rows])
+        updates = self._from_tables(masses)
         for block, term in zip(layout.kinds, potentials.kinds, strict=True):
-            updates.append([term.update_in_probabilities(layout, block, masses)])
-        return layout.join_runs(updates)
+            update = term.update_in_probabilities(layout, block, masses)
+            updates[block.slots[0].state_class].append(update)
+        return tuple(map(layout.rows.join, updates))
 
     def first_messages(self, cavities: Sequence[jax.Array]) -> list[FirstMessage]:
-        masses = [materialise(exp(smaller(cavity, 80))) for cavity in cavities]
-        return [
-            FirstMessage(
-                self._power_log(
-                    materialise(self._mean_weight(number, 0, masses)), table.run_alphas[0]
-                ),
-                self.shifts[number],
-                True,
-            )
-            for number, table in enumerate(self.potentials.tables)
-        ]
+        layout, found = self.potentials.layout, []
+        masses = self._stored([exp(smaller(cavity, 80)) for cavity in cavities])
+        for block, table, weights, shift in zip(
+            layout.blocks, self.potentials.tables, self.weights, self.shifts, strict=True
+        ):
+            own, inputs = abreast.first(weights[0], layout.rows), self._inputs(block, (0,), masses)
+            # The cavities have a number a state, whatever a subclass iterates on.
+            mean = ExponentialForm._mean_weight(self, own, inputs, table)
+            found.append(FirstMessage(self._power_log(mean, table.alpha), shift, True))
+        return found

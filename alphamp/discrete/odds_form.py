@@ -10,8 +10,8 @@ from jax import lax
 from alphamp.discrete.exponential_form import ExponentialForm
 from alphamp.discrete.form import Messages
 from alphamp.discrete.log_form import is_conceivable, message_floor
-from alphamp.discrete.potentials import Alpha, Potentials, times
-from alphamp.factors import dense
+from alphamp.discrete.potentials import Alpha, BlockTables, Potentials, times
+from alphamp.factors import abreast
 from alphamp.numerics.contraction import resize
 from alphamp.numerics.elementary import divide, exp, smaller
 from alphamp.numerics.primitives import materialise
@@ -75,38 +75,30 @@ class OddsForm(ExponentialForm):
         return tuple(materialise(unary + c.wiring.collect(own, 0)) for c, unary, own in linked)
 
     def update_from(self, anchor: Any, x: Any) -> Any:
-        layout, alphas = self.potentials.layout, list(map(_flat, self.potentials.row_alpha))
+        layout, alphas = self.potentials.layout, map(_flat, self.potentials.row_alpha)
         rows = zip(self._spread(anchor), alphas, x, strict=True)
         cavities = [odds - times(alpha, own) for odds, alpha, own in rows]
-        if not layout.kinds:
-            return self._from_tables(cavities, alphas)
-        (cavity,), (alpha,), count = cavities, alphas, self._tabulated_rows
-        alpha = alpha if alpha is None or alpha.ndim == 0 else alpha[:count]
-        updates = list(self._from_tables([cavity[:count]], [alpha])) if count else []
+        tabulated = [cavities[0][: self._tabulated_rows]] if layout.kinds else cavities
+        found = self._from_tables(self._stored(list(map(_lesser_mass, tabulated))))
+        updates = [[update[0] for update in own] for own in found]
         for block, term in zip(layout.kinds, self.potentials.kinds, strict=True):
-            updates.append(term.update_in_odds(block, cavity, message_floor(self.potentials)))
-        return (jnp.concatenate(updates),)
+            floor = message_floor(self.potentials)
+            updates[0].append(term.update_in_odds(block, cavities[0], floor))
+        return tuple(map(jnp.concatenate, updates))
 
-    def _from_tables(self, cavities: Sequence[jax.Array], alphas: Sequence[Alpha]) -> Messages:
-        layout, lesser = self.potentials.layout, list(map(_lesser_mass, cavities))
-        ratios: list[list[jax.Array]] = [[] for _ in cavities]
-        for block, table, weights in zip(
-            layout.blocks, self.potentials.tables, self.weights, strict=True
-        ):
-            slots = layout.slots_of(block, lesser)
-            for run, weight, run_alpha in zip(block.runs, weights, table.run_alphas, strict=True):
-                inputs = list(map(_both_masses, dense.inputs_of(run, slots, layout.rows)))
-                low, high = dense.sum_product(weight, inputs, layout.rows)
-                if (own := _flat(run_alpha)) is not None:
-                    near = self._is_near_zero(own)
-                    mass = dense.total_mass(inputs, layout.rows)[0]
-                    low, high = (
-                        jnp.where(near, mass + own * low, low),
-                        jnp.where(near, high - low, high),
-                    )
-                ratios[block.slots[run[0]].state_class].append(divide(high, low))
-        joined = (materialise(jnp.concatenate(own)) for own in ratios)
-        return tuple(map(self._power_log, joined, alphas))
+    def _mean_weight(
+        self, weights: jax.Array, inputs: Sequence[jax.Array], table: BlockTables
+    ) -> jax.Array:
+        """The ratio of the two states' sums; near alpha = 0, its excess over one, over alpha."""
+        rows, inputs = self.potentials.layout.rows, list(map(_both_masses, inputs))
+        low, high = abreast.sum_product(weights, inputs, rows)
+        if table.alpha is not None:
+            near, mass = self._is_near_zero(table.alpha), abreast.total_mass(inputs, rows)[0]
+            low, high = (
+                jnp.where(near, mass + table.alpha * low, low),
+                jnp.where(near, high - low, high),
+            )
+        return materialise(divide(high, low)).reshape(1, -1)
 
 
 def _probability(odds: jax.Array) -> jax.Array:
@@ -116,11 +108,11 @@ def _probability(odds: jax.Array) -> jax.Array:
 def _lesser_mass(odds: jax.Array) -> jax.Array:
     """One number holds both masses: the likelier state has 1, and the sign says which it is."""
     sign = jnp.where(odds > 0, 1, -1).astype(odds.dtype)
-    return materialise(sign * exp(-sign * odds))[None]
+    return (sign * exp(-sign * odds))[None]
 
 
 def _both_masses(lesser: jax.Array) -> jax.Array:
-    signed = resize(lesser, 0, 2) * jnp.array([[1], [-1]], lesser.dtype)
+    signed = resize(lesser, 0, 2) * jnp.array([[[1]], [[-1]]], lesser.dtype)
     return jnp.where(signed > 0, signed, 1)
 
 

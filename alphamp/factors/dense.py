@@ -6,7 +6,6 @@ in C order, as its states. Cavities are `Rows` arrays too, one for each slot.
 
 import functools
 import itertools
-import math
 from collections.abc import Sequence
 
 import jax
@@ -30,11 +29,12 @@ _SMALL_BLOCK = 100_000
 _CHUNK = 8
 
 
-def slot_runs(widths: Sequence[int], shared: bool) -> tuple[Run, ...]:
-    """Neighbouring slots of one width share a kernel. Pairs gain nothing from it."""
-    if shared or len(widths) == 2:
-        return tuple((slot,) for slot in range(len(widths)))
-    return tuple(tuple(run) for _, run in itertools.groupby(range(len(widths)), widths.__getitem__))
+def slot_runs(classes: Sequence[int], shared: bool) -> tuple[Run, ...]:
+    """Neighbouring slots of one class share a kernel. Their rows cannot share a table."""
+    if shared:
+        return tuple((slot,) for slot in range(len(classes)))
+    runs = itertools.groupby(range(len(classes)), classes.__getitem__)
+    return tuple(tuple(run) for _, run in runs)
 
 
 def arrange(
@@ -154,11 +154,6 @@ def _outer_sum(inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:
     if len(inputs) > 3:
         inputs = [_outer_sum(inputs[:half], rows), _outer_sum(inputs[half:], rows)]
     return materialise(outer(jnp.add, inputs, rows))
-
-
-def total_mass(inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:
-    """`sum_product` for a table of ones."""
-    return math.prod(map(rows.sum, inputs[1:]), start=rows.sum(inputs[0]))
 
 
 def any_reached(marked: jax.Array, allowed: Sequence[jax.Array], rows: Rows) -> jax.Array:

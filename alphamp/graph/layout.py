@@ -12,7 +12,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from alphamp.factors.dense import Run
+from alphamp.factors.dense import Run, slot_runs
 from alphamp.graph.wiring import Wiring, take
 from alphamp.numerics.rows import Rows
 
@@ -43,6 +43,11 @@ class Block(eqx.Module):
     entries: Indices | None
     factors: Indices | None  # each factor's number in the whole graph, unless `group` is set
     flipped: Indices | None = None  # which of a group's pairs have their slots the other way round
+
+    @property
+    def abreast(self) -> tuple[Run, ...]:
+        """Its slots, class by class."""
+        return slot_runs([slot.state_class for slot in self.slots], shared=False)
 
 
 class KindBlock(eqx.Module):

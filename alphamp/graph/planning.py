@@ -106,7 +106,8 @@ def _block(
     structure: Structure, parts: Sequence[Part], slots: tuple[Slot, ...], pool: Pool
 ) -> Block:
     size, widths = sum(len(part.factors) for part in parts), parts[0].widths
-    runs = slot_runs(widths, shared=len(parts) == 1 and structure.groups[parts[0].group].is_shared)
+    is_shared = len(parts) == 1 and structure.groups[parts[0].group].is_shared
+    runs = slot_runs(parts[0].classes, is_shared)
     if is_plain(structure, parts):
         flipped = parts[0].slots[:, 0] > 0
         flipped = flipped if flipped.any() else None

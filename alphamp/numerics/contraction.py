@@ -22,6 +22,7 @@ from alphamp.numerics.primitives import define_primitive
 
 # From here on, a sum that reuses both of its operands is worth a matrix product.
 _FEWEST_FOR_MATMUL = 12
+_SHORT_BATCH = 3  # of matrix products, such as a shared table's slots
 
 
 def summed_product(a: jax.Array, b: jax.Array, shape: Sequence[int]) -> jax.Array:
@@ -44,10 +45,10 @@ def _evaluate(a: jax.Array, b: jax.Array, *, shape: tuple[int, ...]) -> jax.Arra
     terms = math.prod(full[axis] for axis in summed)
     kept = [axis for axis in range(len(full)) if axis not in summed]
 
-    # A matrix product reuses each operand along an axis of the other, and has no axis in both.
+    # A matrix product reuses each operand along an axis of the other, and has few entries on axes in both.
     reuse = [math.prod(full[axis] // x.shape[axis] for axis in kept) for x in (a, b)]
     reused = min(reuse) > 1 and math.prod(reuse) >= _FEWEST_FOR_MATMUL
-    batched = any(a.shape[axis] == b.shape[axis] > 1 for axis in kept)
+    batched = math.prod(min(a.shape[axis], b.shape[axis]) for axis in kept) > _SHORT_BATCH
     if reused and terms >= _FEWEST_FOR_MATMUL and (terms > LONGEST_UNROLLED or not batched):
         result = _matmul(a, b, kept)
     elif len(full) - 1 in summed and member_axes(mesh_of((a, b)), full[-1]):

@@ -47,7 +47,12 @@ def _kernel(form: Form) -> tuple[Weights, Rule]:
     if isinstance(form, LogForm):
         return form.exponents, functools.partial(_update, dense.log_sum_product)
     assert isinstance(form, ExponentialForm)
-    return form.weights, functools.partial(_update, _in_probabilities)
+    layout = form.potentials.layout
+    weights = tuple(
+        dense.arrange(table, block.widths, block.runs, layout.rows)
+        for block, table in zip(layout.blocks, form.tables, strict=True)
+    )
+    return weights, functools.partial(_update, _in_probabilities)
 
 
 def _in_probabilities(weights: jax.Array, inputs: Slots, rows: Rows) -> jax.Array:
