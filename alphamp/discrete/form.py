@@ -68,6 +68,10 @@ class Form(Problem):
         return Policy(damping, potentials.rounding, steps, colours, reach, slack)
 
     @property
+    def is_self_contained(self) -> bool:
+        return True
+
+    @property
     def alternates(self) -> bool:
         return self.potentials.colouring is None and self.potentials.layout.alternates
 

@@ -31,6 +31,7 @@ LARGEST_ALPHA = 1e4
 _LARGEST_TELLING_RANGE = 2000.0
 # In a block with fewer entries, looking for zeros costs less than a branch to skip it.
 _SEARCH_ALWAYS_BELOW = 50_000
+_LONG = 900
 
 
 class BlockTables(eqx.Module):
@@ -204,18 +205,17 @@ def prepare(
         blocks.append(BlockTables(values, top, materialise(span), alpha, by_run))
         zeros.append(has_zero)
 
-    # Every reduction is a kernel to compile, so all the extremes are found in one.
     unary_span = rows.max(jnp.where(is_dead(unary), 0, -lax.stop_gradient(unary)))
-    table_spans = _joined([term.span for term in (*blocks, *kinds)], dtype)
-    spans = _joined([unary_span, table_spans], dtype)
-    every_top = _joined(tops, dtype)
+    table_spans = [term.span for term in (*blocks, *kinds)]
+    spans = [unary_span, *table_spans]
     highest, lowest, has_zero, widest_table, widest, widest_telling = _maxima(
-        every_top,
-        -every_top,
-        _joined(zeros, dtype),
+        tops,
+        [-top for top in tops],
+        zeros,
         table_spans,
         spans,
-        jnp.where(spans < _LARGEST_TELLING_RANGE, spans, 0),
+        [jnp.where(span < _LARGEST_TELLING_RANGE, span, 0) for span in spans],
+        dtype=dtype,
     )
     # The logs inside a wide factor's sum grow with its arity.
     widest_telling = larger(widest_telling, max((b.shape[1] / 4 for b in layout.kinds), default=0))
@@ -253,8 +253,15 @@ def _joined(arrays: Sequence[jax.Array], dtype: jnp.dtype) -> jax.Array:
     return jnp.concatenate([x.ravel().astype(dtype) for x in arrays] or [jnp.zeros(1, dtype)])
 
 
-def _maxima(*vectors: jax.Array) -> jax.Array:
-    """The maximum of each vector and 0."""
+def _maxima(*lists: Sequence[jax.Array], dtype: Any) -> jax.Array:
+    """The maximum of each list of arrays and 0.
+
+    Every reduction is a kernel to compile, so short arrays share one. Joining long ones is slow.
+    """
+    vectors = [
+        _joined([x if x.size < _LONG else x.astype(dtype).max() for x in own], dtype)
+        for own in lists
+    ]
     length = max(map(len, vectors))
     return jnp.stack([jnp.pad(x, (0, length - len(x))) for x in vectors]).max(axis=1, initial=0)
 

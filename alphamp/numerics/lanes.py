@@ -10,12 +10,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from alphamp.numerics.folding import fold
+
 Lane = tuple[Any, bool]  # a value, and whether it has the batch axis
 
 _ELEMENTWISE = {
     *("add", "add_any", "sub", "mul", "div", "max", "min", "select_n"),
     *("and", "or", "eq", "ne", "lt", "le", "gt", "ge"),
 }
+_SLOW_REDUCTION = 4000  # entries from which XLA calls a library that is slow across lanes
 
 
 def with_lanes(x: jax.Array, members: int) -> jax.Array:
@@ -62,6 +65,10 @@ def _apply(eqn: Any, args: list[Lane], members: int) -> list[Lane]:
         results = bind(*(jnp.broadcast_to(x, shape) for x in values))
     elif name == "concatenate":
         results = bind(*values)
+    elif name == "reshape" and eqn.params["dimensions"] is None:
+        results = [values[0].reshape(*eqn.outvars[0].aval.shape, members)]
+    elif name == "reduce_max" and values[0].ndim == 2 and values[0].size > _SLOW_REDUCTION:
+        results = [fold(jnp.maximum, values[0], 0)[0]]
     else:
         results = jax.vmap(bind, [-1 if mapped else None for _, mapped in args], -1)(*values)
     return [(x, True) for x in results]

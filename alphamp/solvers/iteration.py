@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 
 from alphamp.numerics.primitives import materialise
+from alphamp.numerics.squads import in_squads
 from alphamp.solvers.acceleration import MEMORY, Trail, sketch
-from alphamp.solvers.alternation import Alternation
 from alphamp.solvers.ladder import Rung
-from alphamp.solvers.loops import repeat_while
+from alphamp.solvers.loops import only_if, repeat_while
 from alphamp.solvers.problem import SLACK, Problem, State, damp, largest_magnitude
+from alphamp.solvers.sweeps import Image, select, sweeper_for
 
 Pair = tuple[State, State]  # a state and its anchor
 
@@ -47,7 +48,7 @@ class _Record(NamedTuple):
 class _Progress(NamedTuple):
     end: End
     anchor: State
-    image: Pair  # the update of the state and its anchor
+    image: Image
     earlier: tuple[Pair, ...]  # where the last rounds ended
     summary: State
     trail: Trail
@@ -57,18 +58,16 @@ class _Progress(NamedTuple):
 
 
 def iterate(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits: Limits) -> End:
-    if not problem.alternates:
-        return _climb(
-            problem, start, _zeros(jax.eval_shape(problem.anchor, start)), ladder, rung, limits
-        )
-    half, anchor = Alternation(problem), _zeros(jax.eval_shape(problem.anchor, start))
-    end = _climb(half, start[:1], anchor, ladder, rung, limits)
-    return end._replace(x=half.settled(end.x))
+    if not problem.is_self_contained:
+        return _climb(problem, start, ladder, rung, limits)
+    count, flag = jax.ShapeDtypeStruct((), jnp.int32), jax.ShapeDtypeStruct((), bool)
+    shapes = End(start, count, limits.tol, flag, count)
+    entries = sum(x.size for x in jax.tree.leaves(start))
+    return in_squads(_climb, (problem, start, ladder, rung, limits), shapes, entries)
 
 
-def _climb(
-    problem: Problem, start: State, anchor: State, ladder: jax.Array, rung: Any, limits: Limits
-) -> End:
+def _climb(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits: Limits) -> End:
+    sweeper = sweeper_for(problem)
     tol, limit, enough_quiet = limits
     policy, excess = problem.policy(), problem.excess()
     threshold = policy.threshold(tol)
@@ -76,7 +75,7 @@ def _climb(
     is_open_ended = policy.finishes_within == 0
     zero, far = jnp.int32(0), jnp.full_like(tol, jnp.inf)
     blank = _Record(zero, far, far, zero, far, jnp.zeros_like(tol))
-    origin = start, anchor
+    origin = sweeper.iterated(start), _zeros(jax.eval_shape(problem.anchor, start))
 
     def run_round(old: _Progress) -> tuple[jax.Array, _Progress]:
         rung, record = Rung.of(ladder[old.end.rung]), old.record
@@ -84,26 +83,33 @@ def _climb(
         strength = jnp.where(record.rounds > 0, rung.strength, 0)
         weights = tuple(materialise(strength * e / (1 + strength * e)) for e in excess)
         pull = tuple(jnp.where(going, w * (record.rounds > 1), 1) for w in weights)
-        z = old.end.x, tuple(map(damp, old.anchor, old.image[1], pull))
-        earlier = (z, *old.earlier)[: len(old.earlier)]
-        z = _select(old.restarts, origin, old.trail.leapt(z, old.earlier, policy.reach))
         sweeps = jnp.where(going, jnp.minimum(rung.sweeps, limit - old.end.steps), 0)
-        is_stale = old.trail.leaps | (strength > 0) | ~going
-        x, image = _sweep(problem, rung, z, weights, old.image, sweeps, is_stale)
-
-        pair = x, image[0]
-        if weights:  # an anchor that lags is part of the residual
-            pair = x + _select(strength > 0, z[1], image[1]), image[0] + image[1]
-        residual, summary = (
-            problem.residual(*pair).astype(tol.dtype),
-            problem.summary_from(image[1], x),
+        # Unless the anchor moves, the last test's update serves for a turn before the leap.
+        taken = (going & (strength == 0)).astype(jnp.int32)
+        z = (
+            sweeper.turned(old.end.x, old.image.updated, rung, taken - 1),
+            tuple(map(damp, old.anchor, old.image.anchor, pull)),
         )
+        earlier = (z, *old.earlier[:-1])
+        z = select(old.restarts, origin, old.trail.leapt(z, old.earlier, policy.reach))
+        x, image = sweeper.swept(*z, weights, rung, taken, sweeps, old.image)
+
+        pair = x, image.updated
+        if weights:  # an anchor that lags is part of the residual
+            pair = x + select(strength > 0, z[1], image.anchor), image.updated + image.anchor
+        residual = problem.residual(*pair).astype(tol.dtype)
+        summary = problem.summary_from(image.anchor, x)
         difference = jax.tree.map(jnp.subtract, summary, old.summary)
         change = jnp.inf
         if problem.may_drift:
             slack = jnp.where(strength > 0, policy.anchored_slack, SLACK)
-            gaps = jax.tree.map(lambda gap: gap / slack, problem.discrepancy(*pair))
-            change = largest_magnitude((difference, gaps))
+            change = largest_magnitude(difference).astype(tol.dtype)
+            # The gaps cost more than a step, and matter only where the summary is the stiller.
+            change = only_if(
+                is_open_ended & going & (change < residual),
+                lambda own: jnp.maximum(own, largest_magnitude(problem.discrepancy(*pair)) / slack),
+                change,
+            )
         change = jnp.where(is_open_ended & going, change, jnp.inf)
         motion = jnp.minimum(residual, change)
         # Above the threshold, motion may be rounding; it is, if it has stopped shrinking.
@@ -130,59 +136,25 @@ def _climb(
             earlier=earlier,
             summary=summary,
             trail=trail,
-            record=_select(climbs, blank, record),
+            record=select(climbs, blank, record),
             # A wild iteration leaves a state that is worse than none.
             restarts=climbs & ~(residual < 0.1 * record.first_residual),
             running=running,
         )
 
-    summary, no = _zeros(jax.eval_shape(problem.summary_from, anchor, start)), jnp.array(False)
+    image, no = _zeros(sweeper.image_like(start, origin[1])), jnp.array(False)
+    summary = _zeros(jax.eval_shape(problem.summary_from, *origin[::-1]))
     first = _Progress(
-        End(start, zero, far, no, jnp.int32(rung)),
-        *(origin[1], origin, (origin,) * MEMORY, summary),
+        End(origin[0], zero, far, no, jnp.int32(rung)),
+        *(origin[1], image, (origin,) * MEMORY, summary),
         *(Trail.empty(len(jax.eval_shape(sketch, summary)), tol.dtype), blank, no, ~no),
     )
-    return repeat_while(run_round, first).end
-
-
-def _select(flag: jax.Array, chosen: Any, other: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), chosen, other)
+    last = repeat_while(run_round, first)
+    return last.end._replace(x=sweeper.whole(last.end.x, last.image))
 
 
 def _zeros(like: Any) -> Any:
     return jax.tree.map(jnp.zeros_like, like)
-
-
-def _sweep(
-    problem: Problem,
-    rung: Rung,
-    z: Pair,
-    weights: State,
-    image: Pair,
-    sweeps: jax.Array,
-    is_stale: jax.Array,
-) -> tuple[State, Pair]:
-    """Take the steps, colour by colour, keeping `image` equal to the update."""
-    (x, anchor), colours = z, problem.colours()
-    turns = jnp.minimum(problem.policy().colours, rung.colour_bits + 1)
-
-    def step(carry: tuple) -> tuple[jax.Array, tuple]:
-        x, image, turn = carry
-        is_due = (turn >= 0) & (turn < sweeps * turns)
-        if colours is None:
-            x = _select(is_due, damp(x, image[0], rung.damping), x)
-        else:
-            colour = turns - 1 - turn % turns if problem.sweeps_backward else turn % turns
-            colour = jnp.where(is_due, colour, -1)
-            x = jax.tree.map(
-                lambda own, old, new: jnp.where(
-                    own & rung.colour_bits == colour, damp(old, new, rung.damping), old
-                ),
-                *(colours, x, image[0]),
-            )
-        return turn + 1 < sweeps * turns, (x, problem.anchored(x, anchor, weights), turn + 1)
-
-    return repeat_while(step, (x, image, -is_stale.astype(jnp.int32)))[:2]
 
 
 def _recorded(

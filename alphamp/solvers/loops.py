@@ -66,6 +66,15 @@ def repeat_while(step: Callable[[Carry], tuple[jax.Array, Carry]], carry: Carry)
     return unpack(_bind(packed_step, (jnp.array(True), pack(carry)), None)[1])
 
 
+def only_if(flag: jax.Array, change: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+    """`change(x)` where `flag` holds. Unlike `cond`, it saves the work under `vmap` too."""
+
+    def step(state: tuple) -> tuple:
+        return jnp.array(False), jnp.where(state[0], change(state[1]), state[1]).astype(x.dtype)
+
+    return _bind(step, (flag, x), None)[1]
+
+
 def _bind(step: Callable, carry: Any, steps: int | None) -> Any:
     leaves, tree = jax.tree.flatten(carry)
     traced = jax.make_jaxpr(lambda *xs: jax.tree.leaves(step(tree.unflatten(xs))))(*leaves)

@@ -16,7 +16,7 @@ State = Any  # a pytree of float arrays
 
 # Where a still summary ends a solve, discrepancies may be this many times the tolerance.
 SLACK = 50.0
-_LONG, _FOLDS = 6000, 16
+_LONG, _FOLDS = 1500, 32
 
 
 class Policy(NamedTuple):
@@ -38,7 +38,7 @@ class Policy(NamedTuple):
 class Problem(eqx.Module):
     """Find x = update(x). The leaves are the parameters that gradients reach."""
 
-    may_drift: ClassVar[Any] = True  # whether a settled summary counts as convergence
+    may_drift: ClassVar[bool] = True  # whether a settled summary counts as convergence
     sweeps_backward: ClassVar[bool] = False
 
     @abc.abstractmethod
@@ -63,6 +63,11 @@ class Problem(eqx.Module):
     def active(self, x: State) -> State | None:
         """Masks of the entries that implicit gradients pass through; None for all."""
         return None
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether all that it reads is in its leaves, which are all arrays."""
+        return False
 
     @property
     def alternates(self) -> bool:
@@ -125,14 +130,13 @@ def damp(x: State, updated: State, damping: jax.Array) -> State:
 
 def largest_magnitude(tree: State) -> jax.Array:
     leaves = [jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)] or [jnp.zeros(1, jnp.float32)]
-    parts = [part for leaf in leaves for part in _shortened(leaf)]
-    return jnp.abs(jnp.concatenate(parts)).max(initial=0)
+    return jnp.abs(jnp.concatenate(list(map(_shortened, leaves)))).max(initial=0)
 
 
-def _shortened(x: jax.Array) -> list[jax.Array]:
-    """Vectors with the same largest magnitude. XLA's join and maximum are slow on a long one."""
+def _shortened(x: jax.Array) -> jax.Array:
+    """A vector with the same largest magnitude. XLA's join and maximum are slow on a long one."""
     if len(x) < _LONG:
-        return [x]
-    x, part = materialise(x), len(x) // _FOLDS
-    folded = combine_all(jnp.maximum, (abs(x[k * part : (k + 1) * part]) for k in range(_FOLDS)))
-    return [materialise(folded), x[_FOLDS * part :]]
+        return x
+    x, part = materialise(x), -(-len(x) // _FOLDS)
+    starts = (min(k * part, len(x) - part) for k in range(_FOLDS))
+    return materialise(combine_all(jnp.maximum, (abs(x[k : k + part]) for k in starts)))
