@@ -19,6 +19,7 @@ from alphamp.numerics.rows import Rows
 
 # With fewer numbers in its messages, a graph gains less from two sides than they cost to compile.
 FEWEST_FOR_SIDES = 6_000
+_IN_CACHE = 500_000  # numbers in the messages
 
 
 class Plan(NamedTuple):
@@ -81,8 +82,10 @@ def choose_rows(width: int, arity: int) -> Rows:
 
 
 def rows_for(widths: Sequence[int], blocks: Sequence[Block], kinds: Sequence[KindBlock]) -> Rows:
-    """The kinds' kernels have the states first."""
+    """The kinds' kernels have the states first. So do few states, while gathering each is cheap."""
     if sum(b.size for b in kinds) > sum(b.size * len(b.slots) for b in blocks):
+        return Rows(state_axis=0)
+    if max(widths) <= 8 and sum(b.size * sum(b.widths) for b in blocks) < _IN_CACHE:
         return Rows(state_axis=0)
     return choose_rows(max(widths), max((len(b.widths) for b in blocks), default=0))
 

@@ -65,8 +65,11 @@ def _apply(eqn: Any, args: list[Lane], members: int) -> list[Lane]:
         results = bind(*(jnp.broadcast_to(x, shape) for x in values))
     elif name == "concatenate":
         results = bind(*values)
-    elif name == "reshape" and eqn.params["dimensions"] is None:
+    elif name == "squeeze" or (name == "reshape" and eqn.params["dimensions"] is None):
         results = [values[0].reshape(*eqn.outvars[0].aval.shape, members)]
+    elif name == "broadcast_in_dim":
+        shape, axes = eqn.params["shape"], eqn.params["broadcast_dimensions"]
+        results = [jax.lax.broadcast_in_dim(values[0], (*shape, members), (*axes, len(shape)))]
     elif name == "reduce_max" and values[0].ndim == 2 and values[0].size > _SLOW_REDUCTION:
         results = [fold(jnp.maximum, values[0], 0)[0]]
     else:

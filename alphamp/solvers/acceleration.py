@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
+from alphamp.numerics.contraction import summed_product
 from alphamp.numerics.primitives import materialise
 from alphamp.solvers.problem import State
 
@@ -23,11 +25,17 @@ _LONGEST_LEAP = 30.0  # in rounds' worth of motion
 # The rows of a trail: this round's motion, and its differences from the last two rounds'; the way
 # back to where those two ended; and the displacement over a longer spell.
 _MOTION, _CHANGE_1, _CHANGE_2, _BACK_1, _BACK_2, _NET = range(6)
+# The dot products that are needed.
+_PAIRS = (
+    *((k, k) for k in range(6)),
+    *((_MOTION, k) for k in (_CHANGE_1, _CHANGE_2, _BACK_1, _BACK_2)),
+    *((_CHANGE_1, _CHANGE_2), (_BACK_1, _BACK_2)),
+)
 
 
 def sketch(tree: State) -> jax.Array:
     """A short vector whose dot products estimate those of the tree's entries."""
-    flat = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)])
+    flat = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)] or [jnp.zeros(1)])
     if len(flat) <= _SKETCH_LENGTH:
         return flat
     flat = jnp.pad(flat, (0, -len(flat) % _SKETCH_LENGTH))
@@ -75,23 +83,27 @@ class Trail(NamedTuple):
         change, net = motion - old[_MOTION], jnp.where(is_new_spell, 0, old[_NET]) + moved
         rows = [motion, change, change + old[_CHANGE_1], -moved, old[_BACK_1] - moved, net]
         rows = materialise(jnp.stack(rows))
-        dots = materialise(jnp.matmul(rows, rows.T, precision="highest"))
+        left, right = (rows[np.array(side)] for side in zip(*_PAIRS, strict=True))
+        products = materialise(summed_product(left, right, (len(_PAIRS), 1)))
+        dots = dict(zip(_PAIRS, products[:, 0], strict=True))
         size = dots[_MOTION, _MOTION]
         known = jnp.where(size < _SETBACK**2 * self.motion, self.known + 1, counts)
-        weights = _weights(materialise(dots / jnp.maximum(size, 1e-30)), known > 2)
+        weights = _weights(
+            {k: dot / jnp.maximum(size, 1e-30) for k, dot in dots.items()}, known > 2
+        )
         leaps = may_leap & (known > 1) & (size < self.motion)
         first, second = jnp.where(leaps, weights, 0)
         return Trail(rows, known, size, dots[_NET, _NET], (first, second))
 
 
-def _weights(dots: jax.Array, has_two: jax.Array) -> jax.Array:
+def _weights(dots: dict, has_two: jax.Array) -> jax.Array:
     """The least-squares weights, from dot products in units of the motion's; 0 if unsafe."""
     a, c = (dots[k, k] * (1 + _RIDGE) + 1e-8 for k in (_CHANGE_1, _CHANGE_2))
     b, q = (jnp.where(has_two, dots[k, _CHANGE_2], 0) for k in (_CHANGE_1, _MOTION))
     p, determinant = dots[_MOTION, _CHANGE_1], a * c - b * b
     u, v = c * p - b * q, a * q - b * p
     # Going back past the round's start is how an unstable fixed point would be reached.
-    is_forward = determinant + u * dots[_BACK_1, _MOTION] + v * dots[_BACK_2, _MOTION] > 0
+    is_forward = determinant + u * dots[_MOTION, _BACK_1] + v * dots[_MOTION, _BACK_2] > 0
     length = u * u * dots[_BACK_1, _BACK_1] + v * v * dots[_BACK_2, _BACK_2]
     length += 2 * u * v * dots[_BACK_1, _BACK_2]
     divisor = jnp.maximum(determinant, jnp.sqrt(jnp.abs(length)) / _LONGEST_LEAP)
