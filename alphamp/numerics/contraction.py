@@ -45,7 +45,7 @@ def _evaluate(a: jax.Array, b: jax.Array, *, shape: tuple[int, ...]) -> jax.Arra
     terms = math.prod(full[axis] for axis in summed)
     kept = [axis for axis in range(len(full)) if axis not in summed]
 
-    # A matrix product reuses each operand along an axis of the other, and has few entries on axes in both.
+    # A matrix product reuses each operand along an axis of the other; axes in both must be short.
     reuse = [math.prod(full[axis] // x.shape[axis] for axis in kept) for x in (a, b)]
     reused = min(reuse) > 1 and math.prod(reuse) >= _FEWEST_FOR_MATMUL
     batched = math.prod(min(a.shape[axis], b.shape[axis]) for axis in kept) > _SHORT_BATCH
