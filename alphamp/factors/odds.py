@@ -58,6 +58,8 @@ def or_odds(odds: jax.Array) -> jax.Array:
     that any other can be subtracted; and tiny ones are lifted by a common factor.
     """
     odds, rare = materialise(odds), _rare(odds)
+    if len(odds) == 3:
+        return _or_of_two(*unstack(odds, 0))
     output, inputs = odds[:1], odds[1:]
     first, second = (-x for x in _two_least(-lax.stop_gradient(inputs)))
     is_first = inputs > second
@@ -77,6 +79,23 @@ def or_odds(odds: jax.Array) -> jax.Array:
     terms = exp(jnp.where(is_off, 0, all_off + lifted)) + jnp.where(is_off, 0, _chance(others))
     to_inputs = jnp.where(is_off, -all_off, lifted - log(materialise(terms)))
     return jnp.concatenate([materialise(to_output), to_inputs])
+
+
+def _or_of_two(output: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
+    """The closed forms log(e^a + e^b + e^(a + b)), and log(1 + e^b) - log(e^-output + e^b)."""
+
+    def log_sum(x: jax.Array | float, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The larger term's log, and the sum over that term."""
+        return jnp.where(y > x, y, x), 1 + exp(jnp.where(y > x, x - y, y - x))
+
+    def to_input(other: jax.Array) -> jax.Array:
+        (top, above), (bottom, below) = log_sum(0.0, other), log_sum(-output, other)
+        return (top - bottom) + log(materialise(divide(above, below)))
+
+    high, low = jnp.where(a > b, a, b), jnp.where(a > b, b, a)
+    top, terms = log_sum(0.0, low)
+    to_output = high + top + log(materialise(terms + exp((low - top) - high)))
+    return jnp.concatenate([materialise(x) for x in (to_output, to_input(b), to_input(a))])
 
 
 def _softplus(x: jax.Array) -> jax.Array:
