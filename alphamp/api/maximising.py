@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from alphamp.api.arguments import check_graph
-from alphamp.api.exactness import suits_two_passes, total_of
+from alphamp.api.exactness import total_of
 from alphamp.api.failures import EXPLANATIONS, checked_result, status_of
 from alphamp.discrete.decoding import wavefronts
 from alphamp.discrete.decoding.search import search
@@ -21,12 +21,15 @@ from alphamp.graph.expansion import TooLargeError, cropped, expanded
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.structure import Structure
 from alphamp.graph.validation import is_valid
+from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.modules import one_line
 from alphamp.numerics.primitives import array_module, constant, is_traced, on_device
 from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.settings import step_count
 from alphamp.solvers.status import Status
 
+# A shorter chain takes NumPy a millisecond or two, which is not worth a compilation.
+_LONG_CHAIN = 100
 _EXPLANATIONS = EXPLANATIONS | {
     Status.NOT_CONVERGED: (
         "the search found no assignment that the hard zeros allow, and no proof that there is "
@@ -92,6 +95,20 @@ def most_probable(
     """
     check_graph("most_probable", graph, max_bytes)
     max_steps = None if max_steps is None else step_count("max_steps", max_steps)
+    if _suits_scan(graph) and not graph.structure.has_kinds and not is_traced(graph):
+        found = _as_one_program(graph)
+        return checked_result(found, found.status, _EXPLANATIONS) if throw else found
+    return _most_probable(graph, max_bytes, max_steps, throw)
+
+
+@quick_jit
+def _as_one_program(graph: FactorGraph) -> MostProbable:
+    return _most_probable(graph, DEFAULT_MAX_BYTES, None, throw=False)
+
+
+def _most_probable(
+    graph: FactorGraph, max_bytes: float, max_steps: int | None, throw: bool
+) -> MostProbable:
     model = expanded(graph, summing=False, keep=(Labelling,)).graph
     is_image, best = wavefronts.is_image(model), None
     if not (is_image and wavefronts.is_too_wide(model)):
@@ -135,7 +152,9 @@ def _best(graph: FactorGraph, max_bytes: float) -> tuple[Any, Any]:
 
 
 def _suits_scan(graph: FactorGraph) -> bool:
-    return chains.is_chain(graph.structure) and suits_two_passes(graph)
+    return chains.is_chain(graph.structure) and (
+        graph.states.size >= _LONG_CHAIN or is_traced(graph)
+    )
 
 
 def _failure_value(status: Any) -> Any:

@@ -17,7 +17,7 @@ _SLIGHT = 2**14
 
 def _is_slight(array: jax.Array) -> bool:
     """Whether it holds too little memory to be worth two crossings."""
-    return array.size < _SLIGHT or array.dtype == jax.dtypes.float0
+    return array.size < _SLIGHT
 
 
 def _to_jax(tensor: Any) -> jax.Array:

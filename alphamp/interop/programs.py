@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from alphamp.api.inference import infer
 from alphamp.graph.model import DiscreteModel
@@ -32,6 +34,22 @@ class Call(NamedTuple):
     needs_gradient: tuple[bool, ...]
     groups: tuple[str, ...]  # whose factor marginals are wanted
     dtype: str
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _NoTangent:
+    """In place of an integer array's tangent, which would put `jit` on its slow path."""
+
+    shape: tuple[int, ...]
+
+
+def _packed(x: Any) -> Any:
+    return _NoTangent(x.shape) if getattr(x, "dtype", None) == jax.dtypes.float0 else x
+
+
+def _unpacked(x: Any) -> Any:
+    return np.zeros(x.shape, jax.dtypes.float0) if isinstance(x, _NoTangent) else x
 
 
 def _solve_one(call: Call, model: DiscreteModel, options: dict, *arrays: jax.Array) -> tuple:
@@ -68,7 +86,7 @@ def forward(call: Call, model: DiscreteModel, options: dict, arrays: list[jax.Ar
         return solve(*(varied.get(k, array) for k, array in enumerate(arrays)))
 
     smooth, linear, reported = jax.linearize(solve_varied, varied, has_aux=True)
-    return smooth, reported, (linear, varied)
+    return smooth, reported, (jax.tree.map(_packed, linear), varied)
 
 
 @quick_jit
@@ -77,7 +95,7 @@ def backward(kept: tuple[Callable, dict], slopes: dict[int, jax.Array]) -> tuple
 
     Only those outputs are transposed, so a loss of `log_z` alone runs no backward solve.
     """
-    linear, varied = kept
+    linear, varied = jax.tree.map(_unpacked, kept, is_leaf=lambda x: isinstance(x, _NoTangent))
 
     def used(tangents: dict[int, jax.Array]) -> dict[int, jax.Array]:
         outputs = linear(tangents)

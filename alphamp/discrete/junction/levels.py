@@ -20,7 +20,7 @@ from alphamp.discrete.junction.program import ONE, Program, Step
 from alphamp.numerics.sentinels import DEAD
 
 # A step with more terms is quicker alone, and needs no addresses.
-_MOST_GATHERED = 2048
+_MOST_GATHERED = 8192
 # A level is rescaled once one of its tensors has taken in this many leaves.
 _MOST_LEAVES = 32
 # If all entries are 0 or within this factor of 1, no product of two has underflowed or overflowed.
@@ -85,7 +85,7 @@ class _Schedule:
         )
 
 
-_schedule = functools.lru_cache(maxsize=16)(_Schedule)
+_schedule = functools.lru_cache(maxsize=8)(_Schedule)
 
 
 def _by_depth(steps: Sequence[Step]) -> Iterator[list[Step]]:

@@ -39,6 +39,8 @@ class Family(NamedTuple):
 class Plan:
     """The leaves are the unaries and then the factors, cut down to the possible states."""
 
+    is_standing = False  # whether it serves any evidence
+
     def __init__(
         self, structure: Structure, possible: np.ndarray, max_bytes: float, order: Order
     ) -> None:
@@ -119,6 +121,10 @@ class Plan:
         return compile_program(self.counts[self.order.variables].tolist(), self.leaves, wanted)
 
 
+class _StandingPlan(Plan):
+    is_standing = True
+
+
 def plan_for(
     graph: FactorGraph, max_bytes: float, repeated: bool, most_effort: float = math.inf
 ) -> Plan:
@@ -139,8 +145,9 @@ def standing_plan(structure: Structure, max_bytes: float) -> Plan | None:
     if entries > most or len(states) + sum(map(len, groups)) > _MOST_STANDING_LEAVES:
         return None
     order = quick_order(groups, states, math.log2(most))
-    real = np.arange(structure.width) < states[:, None]
-    return Plan(structure, real, max_bytes, order) if order.bits <= math.log2(most) else None
+    if order.bits > math.log2(most):
+        return None
+    return _StandingPlan(structure, np.arange(structure.width) < states[:, None], max_bytes, order)
 
 
 def planned(

@@ -50,31 +50,31 @@ def checked_plan(graph: FactorGraph, max_bytes: float, traced: bool, repeated: b
 def ask(graph: FactorGraph, query: Query, max_bytes: float) -> Answer:
     parameters = (graph.full_unary, *graph.tables)
     traced = is_traced(parameters)
-    if not traced and (plan := standing_plan(graph.structure, max_bytes)):
-        return _on_host(levels.Run, plan, query, parameters, None)
-    return answer(checked_plan(graph, max_bytes, traced, repeated=traced), query, parameters)
+    standing = None if traced else standing_plan(graph.structure, max_bytes)
+    plan = standing or checked_plan(graph, max_bytes, traced, repeated=traced)
+    return answer(plan, query, parameters)
 
 
 def draw(graph: FactorGraph, key: jax.Array, count: int, max_bytes: float) -> Answer:
     parameters = (graph.full_unary, *graph.tables)
     # Samples depend on the elimination order, which must not change under jit.
-    plan = checked_plan(graph, max_bytes, is_traced((parameters, key)), repeated=False)
+    standing = standing_plan(graph.structure, max_bytes)
+    plan = standing or checked_plan(graph, max_bytes, is_traced((parameters, key)), repeated=False)
     uniforms = jax.random.uniform(key, (graph.states.size, count), parameters[0].dtype)
     return answer(plan, Query(), parameters, uniforms)
 
 
 def answer(plan: Plan, query: Query, parameters: tuple, uniforms: Any = None) -> Answer:
     """`parameters` are the unary and the tables. (variables, draws) `uniforms` draw samples."""
-    if is_traced((parameters, uniforms)):
-        return _on_device(plan, query, parameters, uniforms)
-    return _on_host(host.Run, plan, query, parameters, uniforms)
+    run = _on_device if is_traced((parameters, uniforms)) else _on_host
+    return run(plan, query, parameters, uniforms)
 
 
-def _on_host(runner: type, plan: Plan, query: Query, parameters: tuple, uniforms: Any) -> Answer:
+def _on_host(plan: Plan, query: Query, parameters: tuple, uniforms: Any) -> Answer:
     pool = np.concatenate([np.asarray(x).ravel() for x in parameters], dtype=np.float64)
     leaves = pool[plan.addresses(range(len(parameters)))]
     valid = leaves < np.inf
-    program = plan.program(query.families)
+    program, runner = plan.program(query.families), levels.Run if plan.is_standing else host.Run
     run = runner(program, np.where(valid, leaves, 0), plan.leaf_sizes, query.maximising)
     found = _read(plan, query, run, None if uniforms is None else np.asarray(uniforms)[..., None])
     return Answer(np.float64(run.total if valid.all() else np.nan), [x[..., 0] for x in found])
