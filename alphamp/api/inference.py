@@ -15,12 +15,14 @@ from alphamp.api.arguments import (
 )
 from alphamp.api.failures import raise_on_failure
 from alphamp.api.families import is_factorised, warm_start
-from alphamp.discrete import engine
+from alphamp.api.splitting import as_laid_out
+from alphamp.discrete import engine, sharing
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.families.kinds import Family
 from alphamp.discrete.outcome import Outcome
 from alphamp.discrete.warm_start import WarmStart
 from alphamp.graph.model import DiscreteModel
+from alphamp.graph.split import SplitGraph
 from alphamp.numerics.modules import with_fields
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.unroll import Unroll
@@ -98,6 +100,7 @@ def infer(
         continuous.check_arguments("infer", model, family, temperature, solver)
         return continuous.infer(model, alpha, solver, init, throw)
     check_model_and_solver("infer", model, solver)
+    model = as_laid_out(model, init) if is_factorised(family) else model
     if init is not None:
         check_init(init, model)
     if not is_factorised(family):
@@ -119,7 +122,9 @@ def infer_from(
 ) -> Beliefs:
     outcome, settings = solve(model, alpha, parse_temperature(temperature), solver, start, throw)
     outcome = raise_on_failure(outcome) if throw else outcome
-    return Beliefs(*outcome, with_fields(model, unary=model.full_unary), *settings)
+    return sharing.beliefs_of(model)(
+        *outcome, with_fields(model, unary=model.full_unary), *settings
+    )
 
 
 def solve(
@@ -135,7 +140,8 @@ def solve(
     `throw` concerns only a backward solve.
     """
     settings = (parse_alpha(alpha, model), temperature)
-    outcome = engine.run(model, *settings, solver, start, throw)
+    run: Any = sharing.run if isinstance(model, SplitGraph) else engine.run
+    outcome = run(model, *settings, solver, start, throw)
     # A literal 1 is a leaf like any other value, so that `Beliefs` can be a loop's carry.
     settings = tuple(1.0 if setting is None else setting for setting in settings)
     if model.batch_shape:  # every leaf of a batch has its axis

@@ -14,6 +14,7 @@ from alphamp.discrete.structured import KindTerm
 from alphamp.factors import dense
 from alphamp.graph.layout import Block, Layout
 from alphamp.graph.wiring import take
+from alphamp.numerics.agreement import largest_of_shares, on_every_share
 from alphamp.numerics.elementary import larger, smaller
 from alphamp.numerics.folding import fold
 from alphamp.numerics.primitives import for_all_members, materialise
@@ -78,7 +79,7 @@ class Potentials(eqx.Module):
     def alpha_range(self) -> tuple[jax.Array, jax.Array]:
         alphas = lax.stop_gradient(self.alphas)
         joined = _joined(alphas or [jnp.ones(1)], self.rounding.dtype)
-        return joined.min(), joined.max()
+        return -largest_of_shares(-joined.min()), largest_of_shares(joined.max())
 
     def coloured(self, colours: jax.Array) -> "Potentials":
         """With each message in the colour of its variable."""
@@ -112,7 +113,7 @@ class Potentials(eqx.Module):
 
 
 def all_of(flags: Sequence[jax.Array]) -> jax.Array:
-    return jnp.all(jnp.stack(flags)) if flags else jnp.array(True)
+    return on_every_share(jnp.all(jnp.stack(flags))) if flags else jnp.array(True)
 
 
 def times(alpha: Alpha, x: jax.Array) -> jax.Array:
@@ -263,7 +264,8 @@ def _maxima(*lists: Sequence[jax.Array], dtype: Any) -> jax.Array:
         for own in lists
     ]
     length = max(map(len, vectors))
-    return jnp.stack([jnp.pad(x, (0, length - len(x))) for x in vectors]).max(axis=1, initial=0)
+    padded = jnp.stack([jnp.pad(x, (0, length - len(x))) for x in vectors])
+    return largest_of_shares(padded.max(axis=1, initial=0))
 
 
 def prepare_unary(

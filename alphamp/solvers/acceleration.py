@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from alphamp.numerics.agreement import sum_of_shares
 from alphamp.numerics.contraction import summed_product
 from alphamp.numerics.primitives import materialise
 from alphamp.solvers.problem import State
@@ -35,6 +36,10 @@ _PAIRS = (
 
 def sketch(tree: State) -> jax.Array:
     """A short vector whose dot products estimate those of the tree's entries."""
+    return sum_of_shares(_own_sketch(tree))
+
+
+def _own_sketch(tree: State) -> jax.Array:
     flat = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)] or [jnp.zeros(1)])
     if len(flat) <= _SKETCH_LENGTH:
         return flat
