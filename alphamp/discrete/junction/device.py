@@ -16,7 +16,6 @@ from alphamp.discrete.potentials import below_top, is_forbidden
 from alphamp.graph.wiring import take
 from alphamp.numerics.elementary import exp, larger, log
 from alphamp.numerics.folding import combine_all, fold, unstack
-from alphamp.numerics.kernels import as_one_kernel
 from alphamp.numerics.means import logsumexp
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.sentinels import DEAD
@@ -139,7 +138,7 @@ class _Loop:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _run_pass(loop: _Loop, buffer: jax.Array) -> jax.Array:
-    return as_one_kernel(loop.run, buffer)
+    return loop.run(buffer)
 
 
 @_run_pass.defjvp

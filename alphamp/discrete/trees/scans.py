@@ -13,12 +13,11 @@ from jax import lax
 
 from alphamp.discrete.trees.segments import Segments
 from alphamp.discrete.trees.semirings import LOG, SCALED, Semiring
-from alphamp.numerics.kernels import as_one_kernel
 from alphamp.numerics.primitives import materialise
 
 
 class Passes(NamedTuple):
-    """In the semiring's own terms."""
+    """In the semiring's own terms. XLA drops what nobody reads."""
 
     forward: jax.Array  # the message to each variable from the one before it
     filtered: jax.Array  # times the unary, over the total
@@ -75,14 +74,10 @@ def scan_links(
     step: Callable, carry: Any, tables: jax.Array, xs: tuple, reverse: bool
 ) -> tuple[Any, Any]:
     """A scan whose step also gets its table."""
-
-    def scan(carry: Any, tables: jax.Array, xs: tuple) -> tuple[Any, Any]:
-        if len(tables) == 1:
-            shared = tables[0]
-            return lax.scan(lambda c, x: step(c, shared, *x), carry, xs, reverse=reverse)
-        return lax.scan(lambda c, x: step(c, *x), carry, (tables, *xs), reverse=reverse)
-
-    return as_one_kernel(scan, carry, tables, xs)
+    if len(tables) == 1:
+        shared = tables[0]
+        return lax.scan(lambda c, x: step(c, shared, *x), carry, xs, reverse=reverse)
+    return lax.scan(lambda c, x: step(c, *x), carry, (tables, *xs), reverse=reverse)
 
 
 def _forward(ring: Semiring, weights: jax.Array, tables: jax.Array, first: jax.Array) -> tuple:
