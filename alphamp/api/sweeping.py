@@ -1,5 +1,6 @@
 """Many alphas on one model, in chunks that fit memory."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,14 +14,17 @@ from alphamp.api.arguments import check_model_and_solver, is_gaussian, parse_tem
 from alphamp.api.failures import raise_on_failure
 from alphamp.api.inference import DEFAULT_SOLVER, solve
 from alphamp.api.progress import progress_bar
-from alphamp.discrete.beliefs import Beliefs
+from alphamp.api.splitting import as_laid_out
 from alphamp.discrete.engine import Solver, message_shapes
+from alphamp.discrete.sharing import beliefs_of
 from alphamp.factors.arrays import as_parameter
 from alphamp.graph.model import DiscreteModel
+from alphamp.numerics.meshes import member_axes
 from alphamp.numerics.primitives import is_traced
 
 # Beyond this a CPU gains nothing, its caches overflow, and members wait longer for the slowest.
 _LARGEST_CPU_CHUNK = 64
+_MANY_STATES, _CACHE_BYTES = 12, 2**23
 
 
 def sweep(
@@ -37,23 +41,24 @@ def sweep(
 
     Args:
         graph: any model that `infer` takes.
-        alphas: (S,), or a dict that gives every group (S,) or (S, F).
+        alphas: (S,), or a dict that gives every group (S,) or (S, F). If they are sharded
+            along S, so are the results, and each device solves its own.
         temperature, solver, throw: as for `infer`.
-        max_bytes: the working memory to aim for. The results come on top.
+        max_bytes: the working memory to aim for, on each device. The results come on top.
         progress: whether to show a bar; by default, on a terminal or in a notebook.
     """
     if is_gaussian(graph):
         return _sweep_gaussian(graph, alphas, temperature, solver, throw, max_bytes, progress)
     check_model_and_solver("sweep", graph, solver)
-    temperature = parse_temperature(temperature)
+    graph, temperature = as_laid_out(graph, None), parse_temperature(temperature)
     outcome, (alpha_values, temperatures) = _in_chunks(
         lambda alpha: solve(graph, alpha, temperature, solver, None, throw),
-        *(alphas, (graph, temperature, solver), max_bytes // _member_bytes(graph), progress),
+        *(alphas, (graph, temperature, solver), _most_members(graph, max_bytes), progress),
     )
     if throw:
         outcome = raise_on_failure(outcome)
     graphs = _repeated(graph, len(outcome.status))
-    return Beliefs(**outcome._asdict(), graph=graphs, alphas=alpha_values, temperature=temperatures)
+    return beliefs_of(graph)(*outcome, graphs, alpha_values, temperatures)
 
 
 def _sweep_gaussian(
@@ -91,29 +96,79 @@ def _in_chunks(
     ((count,),) = lengths
     if jax.default_backend() == "cpu":
         most = min(most, _LARGEST_CPU_CHUNK)
-    chunk = math.ceil(count / math.ceil(count / max(1, most)))
-
-    def run(indices: Any) -> Any:
-        return jax.vmap(solve_one)(jax.tree.map(lambda leaf: leaf[indices], values))
-
-    # The last chunk repeats its last alpha, so that it needs no compilation of its own.
-    chunks = np.minimum(np.arange(math.ceil(count / chunk) * chunk), count - 1).reshape(-1, chunk)
+    devices = _devices_sharing(jax.tree.leaves(values)[0])
+    chunks = math.ceil(count / devices / max(1, most))
+    run = jax.vmap(solve_one)
+    if chunks == 1:
+        return run(values)
+    values = _dealt(values, devices, chunks)
     if is_traced((values, inputs)):
-        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], jax.lax.map(run, chunks))
+        return _joined(jax.lax.map(run, values), devices, count)
     parts = []
     with progress_bar(count, "alpha", progress) as bar:
-        for indices in chunks:
-            parts.append(jax.block_until_ready(run(indices)))
-            bar.update(min(chunk, count - bar.n))
-    return jax.tree.map(lambda *xs: jnp.concatenate(xs)[:count], *parts)
+        for number in range(chunks):
+            parts.append(jax.block_until_ready(run(_chunk(values, number))))
+            bar.update(count * (number + 1) // chunks - count * number // chunks)
+    return _joined(parts, devices, count)
+
+
+def _devices_sharing(alphas: jax.Array) -> int:
+    """Along automatic axes, a traced array is taken to be sharded if it can be."""
+    if not is_traced(alphas):
+        return len(alphas) // alphas.sharding.shard_shape(alphas.shape)[0]
+    sharding = jax.typeof(alphas).sharding
+    share = sharding.shard_shape(alphas.shape)[0] if sharding.mesh.explicit_axes else len(alphas)
+    automatic = (sharding.mesh.shape[name] for name in member_axes(sharding.mesh, share))
+    return len(alphas) // share * math.prod(automatic)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _dealt(values: Any, devices: int, chunks: int) -> Any:
+    """With a leading axis of chunks, each of which has some of every device's alphas."""
+
+    def dealt(x: jax.Array) -> jax.Array:
+        x = x.reshape(devices, -1, *x.shape[1:])
+        # The last chunk repeats its last alpha, so that it needs no compilation of its own.
+        x = jnp.concatenate([x, *[x[:, -1:]] * (-x.shape[1] % chunks)], axis=1)
+        return jax.lax.collapse(x.reshape(devices, chunks, -1, *x.shape[2:]).swapaxes(0, 1), 1, 3)
+
+    return jax.tree.map(dealt, values)
+
+
+@jax.jit
+def _chunk(values: Any, number: jax.Array) -> Any:
+    return jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, number, keepdims=False), values)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _joined(parts: Any, devices: int, count: int) -> Any:
+    """The inverse of `_dealt`, for results with an axis of chunks or a list of them."""
+
+    def joined(x: jax.Array) -> jax.Array:
+        x = x.reshape(len(x), devices, x.shape[1] // devices, *x.shape[2:]).swapaxes(0, 1)
+        return jax.lax.collapse(jax.lax.collapse(x, 1, 3)[:, : count // devices], 0, 2)
+
+    if isinstance(parts, list):
+        parts = jax.tree.map(lambda *xs: jnp.stack(xs), *parts)
+    return jax.tree.map(joined, parts)
 
 
 def _repeated(model: Any, count: int) -> Any:
     """Views where possible: a long sweep must not hold a copy of the tables for each alpha."""
-    return jax.tree.map(
-        lambda leaf: (jnp if is_traced(leaf) else np).broadcast_to(leaf, (count, *leaf.shape)),
-        model,
-    )
+
+    def repeated(leaf: Any) -> Any:
+        is_away = is_traced(leaf) or not getattr(leaf, "is_fully_addressable", True)
+        return (jnp if is_away else np).broadcast_to(leaf, (count, *leaf.shape))
+
+    return jax.tree.map(repeated, model)
+
+
+def _most_members(graph: DiscreteModel, max_bytes: int) -> int:
+    """With many states one member fills a CPU's vectors, and more would only crowd its cache."""
+    member_bytes = _member_bytes(graph)
+    if jax.default_backend() == "cpu" and graph.full_unary.shape[-1] >= _MANY_STATES:
+        max_bytes = min(max_bytes, _CACHE_BYTES)
+    return max_bytes // member_bytes
 
 
 def _member_bytes(graph: DiscreteModel) -> int:

@@ -1,5 +1,6 @@
 """A small optax loop."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,8 +12,11 @@ import optax
 
 from alphamp.api.failures import EXPLANATIONS
 from alphamp.api.progress import progress_bar
+from alphamp.graph.placing import placed
 from alphamp.numerics.modules import one_line
 from alphamp.solvers.implicit import BACKWARD_FAILURE
+
+_ADAM = optax.adam(0.01)
 
 
 class Fit(NamedTuple):
@@ -48,7 +52,8 @@ def fit(
     Args:
         model: any pytree.
         loss: gives one number.
-        data: a pytree of arrays, such as a `Stack` with its labels.
+        data: a pytree of arrays, such as a `Stack` with its labels. If they are sharded along
+            their first axis, each device works on its own rows.
         steps: the number of updates.
         optimizer: by default Adam at a rate of 0.01. Line searches such as `optax.lbfgs()` work.
         batch_size: if set, each step sees that many rows of the data, reshuffled each epoch.
@@ -59,7 +64,7 @@ def fit(
     Raises:
         TrainingError: a solve failed, or the loss or an update was not finite.
     """
-    transform = optax.with_extra_args_support(optimizer or optax.adam(0.01))
+    optimizer = optimizer or _ADAM
     parameters, fixed = eqx.partition(model, trainable)
     if not jax.tree.leaves(parameters):
         raise ValueError("the model has no float array to train")
@@ -69,36 +74,22 @@ def fit(
     is_zero = jax.tree.map(jnp.isneginf, parameters)
     parameters = jax.tree.map(lambda zero, x: jnp.where(zero, 0, x), is_zero, parameters)
 
-    def assembled(parameters: Any, is_zero: Any, fixed: Any) -> Any:
-        restored = jax.tree.map(lambda zero, x: jnp.where(zero, -jnp.inf, x), is_zero, parameters)
-        return eqx.combine(restored, fixed)
-
-    @eqx.filter_jit
-    def step(parameters: Any, state: Any, constants: tuple, data: Any, rows: Any) -> tuple:
-        batch = data if rows is None else jax.tree.map(lambda x: x[rows], data)
-
-        def objective(parameters: Any) -> jax.Array:
-            return loss(assembled(parameters, *constants), batch)
-
-        value, grad = jax.value_and_grad(objective)(parameters)
-        updates, state = transform.update(
-            grad, state, parameters, value=value, grad=grad, value_fn=objective
-        )
-        finite = [jnp.isfinite(x).all() for x in jax.tree.leaves((value, updates))]
-        return optax.apply_updates(parameters, updates), state, value, jnp.stack(finite).all()
-
     data = jax.tree.map(lambda x: jnp.asarray(x) if eqx.is_array(x) else x, data)
     batches = _batches(data, batch_size, jax.random.key(0) if key is None else key)
-    state, losses = transform.init(parameters), []
+    state, losses = optimizer.init(parameters), []
+    shardings = tuple(map(_mesh_sharding, jax.tree.leaves(data)))
+    if mesh := next((own.mesh for own in shardings if own), None):
+        # Where the first update leaves them, so that the step compiles once.
+        parameters, state = jax.tree.map(lambda x: _on_mesh(x, mesh), (parameters, state))
 
     def so_far() -> Fit:
-        return Fit(assembled(parameters, is_zero, fixed), np.array(losses))
+        return Fit(_assembled(parameters, is_zero, fixed), np.array(losses))
 
     with progress_bar(steps, "step", progress) as bar:
         for number, rows in zip(range(steps), batches, strict=False):
             try:
-                updated, state, value, finite = step(
-                    parameters, state, (is_zero, fixed), data, rows
+                updated, state, value, finite = _step(
+                    loss, optimizer, parameters, state, (is_zero, fixed), data, rows, shardings
                 )
             except eqx.EquinoxRuntimeError as error:
                 known = (*EXPLANATIONS.values(), BACKWARD_FAILURE)
@@ -115,6 +106,57 @@ def fit(
             bar.set_postfix(loss=losses[-1], refresh=False)
             bar.update()
     return so_far()
+
+
+def _assembled(parameters: Any, is_zero: Any, fixed: Any) -> Any:
+    restored = jax.tree.map(lambda zero, x: jnp.where(zero, -jnp.inf, x), is_zero, parameters)
+    return eqx.combine(restored, fixed)
+
+
+@eqx.filter_jit
+def _step(
+    loss: Callable,
+    optimizer: optax.GradientTransformation,
+    parameters: Any,
+    state: Any,
+    constants: tuple,
+    data: Any,
+    rows: Any,
+    shardings: tuple,
+) -> tuple:
+    if rows is not None:
+        leaves, tree = jax.tree.flatten(data)
+        data = tree.unflatten(map(functools.partial(_rows_of, rows), leaves, shardings))
+
+    def objective(parameters: Any) -> jax.Array:
+        return loss(_assembled(parameters, *constants), data)
+
+    value, grad = jax.value_and_grad(objective)(parameters)
+    updates, state = optax.with_extra_args_support(optimizer).update(
+        grad, state, parameters, value=value, grad=grad, value_fn=objective
+    )
+    finite = [jnp.isfinite(x).all() for x in jax.tree.leaves((value, updates))]
+    return optax.apply_updates(parameters, updates), state, value, jnp.stack(finite).all()
+
+
+def _mesh_sharding(x: Any) -> jax.NamedSharding | None:
+    sharding = getattr(x, "sharding", None)
+    return sharding if isinstance(sharding, jax.NamedSharding) else None
+
+
+def _on_mesh(x: Any, mesh: Any) -> Any:
+    return x if _mesh_sharding(x) or not eqx.is_array(x) else placed(x, mesh, jax.P())
+
+
+def _rows_of(rows: jax.Array, x: jax.Array, sharding: jax.NamedSharding | None) -> jax.Array:
+    """A batch is sharded as the data are, if the devices divide it, and otherwise replicated."""
+    if sharding is None:
+        return x[rows]
+    if len(rows) % (len(x) // sharding.shard_shape(x.shape)[0]):
+        sharding = sharding.update(spec=jax.P())
+    if sharding.mesh.explicit_axes:
+        return x.at[rows].get(out_sharding=sharding)
+    return jax.lax.with_sharding_constraint(x[rows], sharding)
 
 
 def _batches(data: Any, batch_size: int | None, key: jax.Array) -> Iterator[np.ndarray | None]:
