@@ -28,12 +28,14 @@ def _run(code: jax.Array, *, jaxpr: Any) -> jax.Array:
 
 
 def _lower(context: Any, code: Any, *, jaxpr: Any) -> Any:
-    devices = partitioned_devices(context)
+    devices, mesh = partitioned_devices(context), jax.sharding.get_abstract_mesh()
+    # Under `set_mesh` no other mesh may be used, and elsewhere the program's may be unknown.
+    axes = ((devices,), ("devices",)) if mesh.empty else (mesh.axis_sizes, mesh.axis_names)
 
     def run(code: jax.Array) -> jax.Array:
         if devices == 1:
             return _run(code, jaxpr=jaxpr)
-        mesh = AbstractMesh((devices,), ("devices",), (AxisType.Auto,))
+        mesh = AbstractMesh(*axes, (AxisType.Auto,) * len(axes[0]))
         on_each = jax.shard_map(mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
         return on_each(lambda code: _check_p.bind(code, jaxpr=jaxpr))(code)
 

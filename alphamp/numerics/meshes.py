@@ -65,3 +65,12 @@ def member_axes(mesh: AbstractMesh, members: int) -> tuple[Any, ...]:
             chosen.append(name)
             members //= mesh.shape[name]
     return tuple(chosen)
+
+
+def batched_like(tree: Any, batch: jax.Array) -> Any:
+    """The arrays with their leading axes sharded as `batch` is, where `vmap` demands it."""
+    spec = tuple(jax.typeof(batch).sharding.spec)
+    if not any(spec):
+        return tree
+    sharding = (jax.typeof(batch) if isinstance(batch, jax.core.Tracer) else batch).sharding
+    return jax.reshard(tree, NamedSharding(sharding.mesh, PartitionSpec(*spec)))
