@@ -78,7 +78,7 @@ def _number(value: Any, name: str) -> Any:
 
 def _checked_alpha(value: Any, name: str) -> Any:
     value = _number(value, name)
-    if not is_traced(value) and not np.all(np.abs(np.asarray(value)) <= LARGEST_ALPHA):
+    if not is_traced(value) and not np.less_equal(np.abs(value), LARGEST_ALPHA).all():
         raise ValueError(f"{name} must be finite, and at most {LARGEST_ALPHA:g} in size")
     return value
 

@@ -23,7 +23,7 @@ from alphamp.discrete.outcome import Outcome
 from alphamp.discrete.warm_start import WarmStart
 from alphamp.graph.model import DiscreteModel
 from alphamp.graph.split import SplitGraph
-from alphamp.numerics.modules import with_fields
+from alphamp.numerics.modules import assembled, with_fields
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.unroll import Unroll
 
@@ -122,9 +122,9 @@ def infer_from(
 ) -> Beliefs:
     outcome, settings = solve(model, alpha, parse_temperature(temperature), solver, start, throw)
     outcome = raise_on_failure(outcome) if throw else outcome
-    return sharing.beliefs_of(model)(
-        *outcome, with_fields(model, unary=model.full_unary), *settings
-    )
+    graph = with_fields(model, unary=model.full_unary)
+    given = {"graph": graph, "alphas": settings[0], "temperature": settings[1]}
+    return assembled(sharing.beliefs_of(model), **outcome._asdict(), **given, method=Beliefs.method)
 
 
 def solve(

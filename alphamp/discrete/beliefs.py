@@ -13,11 +13,12 @@ from alphamp.discrete.form import Messages
 from alphamp.factors.table import Table
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel
+from alphamp.numerics.modules import Record
 from alphamp.numerics.primitives import is_traced
 from alphamp.solvers.status import Status
 
 
-class Beliefs(eqx.Module):
+class Beliefs(Record):
     """Marginals and log Z, and how the solve went. Under `vmap` every field gains a leading axis.
 
     Attributes:

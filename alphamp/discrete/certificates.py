@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from alphamp.discrete.form import Messages
 from alphamp.discrete.log_form import LogForm
-from alphamp.discrete.potentials import Alphas, Potentials, prepare
+from alphamp.discrete.potentials import Alphas, Potentials
+from alphamp.discrete.preparation import prepare
 from alphamp.graph.model import Compiled
 from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.sentinels import DEAD, dead_to_minus_infinity, is_dead

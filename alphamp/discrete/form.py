@@ -68,10 +68,6 @@ class Form(Problem):
         return Policy(damping, potentials.rounding, steps, colours, reach, slack)
 
     @property
-    def is_self_contained(self) -> bool:
-        return True
-
-    @property
     def alternates(self) -> bool:
         return self.potentials.colouring is None and self.potentials.layout.alternates
 

@@ -26,10 +26,10 @@ class FrozenIndices:
             raise ValueError(f"{name} holds a number beyond the limit of 2**31 - 1")
         self.array = array.astype(np.int32, order="C")
         self.array.flags.writeable = False
-        self._key = (array.shape, hashlib.sha256(self.array.tobytes()).digest())
+        self._key = (array.shape, hashlib.sha256(self.array.ravel()).digest())
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return int.from_bytes(self._key[1][:7])  # the same in every process
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FrozenIndices) and self._key == other._key

@@ -5,9 +5,10 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from alphamp.factors.arrays import FrozenIndices
+from alphamp.numerics.modules import Record
 
 
-class FactorGroup(eqx.Module):
+class FactorGroup(Record):
     indices: FrozenIndices = eqx.field(static=True)
 
     def __init__(self, scopes: ArrayLike | FrozenIndices) -> None:

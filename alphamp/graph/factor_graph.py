@@ -20,10 +20,10 @@ from alphamp.graph.names import Labels, Names, checked_names, state_labels
 from alphamp.graph.planning import Plan, plan
 from alphamp.graph.structure import Structure
 from alphamp.graph.validation import check_values, checked, described
-from alphamp.numerics.modules import with_fields
+from alphamp.numerics.modules import Record, with_fields
 
 
-class FactorGraph(DiscreteModel, eqx.Module):
+class FactorGraph(DiscreteModel, Record):
     """A distribution over discrete variables: log p(x) = unaries + factors - log Z.
 
     Args:
@@ -143,9 +143,10 @@ class FactorGraph(DiscreteModel, eqx.Module):
     @property
     def has_batched_parameters(self) -> bool:
         """True of a graph that has come out of `vmap`, and can only go back into one."""
-        shapes = [shape for group in self.structure.groups for shape in group.parameter_shapes]
         batched_unary = self.unary is not None and self.unary.ndim != len(self.shape) + 1
-        return batched_unary or shapes != [x.shape for x in jax.tree.leaves(self.groups)]
+        return batched_unary or self.structure.shapes != [
+            x.shape for x in jax.tree.leaves(self.groups)
+        ]
 
     def replace(
         self, *, unary: ArrayLike | None = None, factors: Mapping[str, Any] | None = None
@@ -163,17 +164,17 @@ class FactorGraph(DiscreteModel, eqx.Module):
                     f"unary has shape {unary.shape}, but this graph needs "
                     f"{(*self.shape, self.width)}; for a batch, use jax.vmap"
                 )
-        merged, given = self.factors, factors or {}
-        for name, group in given.items():
+        new_unary = self.unary if unary is None else unary
+        if not factors:
+            check_values(self.structure, unary, [None] * len(self.groups))
+            return with_fields(self, unary=new_unary)
+        merged = self.factors
+        for name, group in factors.items():
             is_array = name in merged and not isinstance(group, FactorGroup)
             merged[name] = merged[name].with_parameter(group) if is_array else group
-        structure = self.structure
-        if given:
-            structure = _structure(
-                structure.counts, structure.width, merged, self._names_in(merged)
-            )
-        check_values(structure, unary, [g if n in given else None for n, g in merged.items()])
-        new_unary = self.unary if unary is None else unary
+        counts, names = self.structure.counts, self._names_in(merged)
+        structure = _structure(counts, self.width, merged, names)
+        check_values(structure, unary, [g if n in factors else None for n, g in merged.items()])
         return with_fields(
             self, unary=new_unary, groups=tuple(merged.values()), structure=structure
         )

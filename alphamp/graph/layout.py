@@ -14,6 +14,7 @@ import jax.numpy as jnp
 
 from alphamp.factors.dense import Run, slot_runs
 from alphamp.graph.wiring import Wiring, take
+from alphamp.numerics.modules import Record
 from alphamp.numerics.rows import Rows
 
 # A NumPy array while it is planned, and a JAX array after.
@@ -25,13 +26,13 @@ class Slot(NamedTuple):
     start: int
 
 
-class StateClass(eqx.Module):
+class StateClass(Record):
     width: int = eqx.field(static=True)
     members: Indices | None  # its variables, in its order; None for all, in the user's order
     wiring: Wiring
 
 
-class Block(eqx.Module):
+class Block(Record):
     size: int = eqx.field(static=True)
     widths: tuple[int, ...] = eqx.field(static=True)
     slots: tuple[Slot, ...] = eqx.field(static=True)
@@ -50,7 +51,7 @@ class Block(eqx.Module):
         return slot_runs([slot.state_class for slot in self.slots], shared=False)
 
 
-class KindBlock(eqx.Module):
+class KindBlock(Record):
     """A group whose messages come from its kind. Its rows are one run: slot after slot."""
 
     group: int = eqx.field(static=True)
@@ -66,7 +67,7 @@ class KindBlock(eqx.Module):
         return self.shape[1] * self.shape[2]
 
 
-class Layout(eqx.Module):
+class Layout(Record):
     rows: Rows = eqx.field(static=True)
     classes: tuple[StateClass, ...]
     blocks: tuple[Block, ...]

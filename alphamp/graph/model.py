@@ -4,7 +4,6 @@ import abc
 from collections.abc import Mapping
 from typing import Any, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -13,9 +12,10 @@ from alphamp.factors.kind import Kind
 from alphamp.graph.evidence import checked_states
 from alphamp.graph.layout import Layout
 from alphamp.numerics.meshes import mesh_jit
+from alphamp.numerics.modules import Record, assembled
 
 
-class Compiled(eqx.Module):
+class Compiled(Record):
     """A model as the kernels see it: arrays only, so that equal shapes share a compilation."""
 
     layout: Layout
@@ -67,7 +67,10 @@ class DiscreteModel(abc.ABC):
         return own if isinstance(own, Kind) else None
 
     def compiled(self) -> Compiled:
-        return Compiled(self.plan.layout, self.full_unary, self.tables)
+        return self.compiled_in(self.plan.layout)
+
+    def compiled_in(self, layout: Layout) -> Compiled:
+        return assembled(Compiled, layout=layout, unary=self.full_unary, tables=self.tables)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:

@@ -90,6 +90,19 @@ class Structure:
         """The state counts of the variables in some scopes, with 0 for padding."""
         return np.where(scopes < 0, 0, self.states[scopes])
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        # Not of the names, whose hashes differ in a process that unpickles it.
+        return hash((self.counts, *(group.indices for group in self.groups)))
+
+    @functools.cached_property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Of all the groups' parameters."""
+        return [shape for group in self.groups for shape in group.parameter_shapes]
+
     @functools.cached_property
     def has_kinds(self) -> bool:
         return any(group.formula for group in self.groups)

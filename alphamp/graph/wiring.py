@@ -20,6 +20,7 @@ from jax.interpreters import ad, batching
 from alphamp.numerics.folding import combine_all, fold
 from alphamp.numerics.lanes import with_lanes
 from alphamp.numerics.meshes import mesh_of
+from alphamp.numerics.modules import Record
 from alphamp.numerics.primitives import define_primitive, materialise
 
 # Padded reads that cost about as much as one more bucket's kernel.
@@ -34,7 +35,7 @@ class Bucket(NamedTuple):
     real: Any  # false on padding; None if there is none
 
 
-class Wiring(eqx.Module):
+class Wiring(Record):
     variable_of_row: Any
     buckets: tuple[Bucket, ...] | None  # None where degrees are not known at compile time
     variables: int = eqx.field(static=True)

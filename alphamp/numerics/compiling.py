@@ -15,8 +15,17 @@ from alphamp.numerics.primitives import is_traced
 _SMALL = 1_000_000
 
 
-def quick_jit(function: Callable, **options: Any) -> Callable:
-    """On jax 0.10, a small CPU program uses XLA's older code generator, which compiles faster."""
+def _has_few_entries(*args: Any, **kwargs: Any) -> bool:
+    return sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves((args, kwargs))) < _SMALL
+
+
+def quick_jit(
+    function: Callable, is_small: Callable = _has_few_entries, **options: Any
+) -> Callable:
+    """On jax 0.10, a small CPU program uses XLA's older code generator.
+
+    That compiles in half the time, and runs half as fast. `is_small` gets the call's arguments.
+    """
     function = without_sharding_types(function)
     plain = jax.jit(function, **options)
     if jax.__version_info__ >= (0, 11):
@@ -27,10 +36,9 @@ def quick_jit(function: Callable, **options: Any) -> Callable:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        leaves = jax.tree.leaves((args, kwargs))
         # Only an outermost `jit` may have options.
-        is_eager = get_opaque_trace_state() == untraced and not is_traced(leaves)
-        is_small = is_eager and sum(getattr(leaf, "size", 1) for leaf in leaves) < _SMALL
-        return (quick if is_small and jax.default_backend() == "cpu" else plain)(*args, **kwargs)
+        is_eager = get_opaque_trace_state() == untraced and not is_traced((args, kwargs))
+        is_quick = is_eager and jax.default_backend() == "cpu" and is_small(*args, **kwargs)
+        return (quick if is_quick else plain)(*args, **kwargs)
 
     return call

@@ -1,18 +1,35 @@
-"""Copying and printing Equinox modules."""
+"""Building, copying and printing Equinox modules."""
 
-import copy
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import equinox as eqx
 
 from alphamp.numerics.primitives import is_traced
 
+_M = TypeVar("_M")
+
+
+class Record(eqx.Module):
+    """A module whose attributes are read at Python's own speed, for the path of an eager call.
+
+    Equinox would make each bound method a pytree, which takes 20 microseconds.
+    """
+
+    if not TYPE_CHECKING:
+        __getattribute__ = object.__getattribute__
+
+
+def assembled(kind: type[_M], **fields: Any) -> _M:
+    """A module with these fields, without its constructor's checks."""
+    module = object.__new__(kind)
+    vars(module).update(fields)
+    return module
+
 
 def with_fields(module: Any, **fields: Any) -> Any:
-    """A copy of a module with other fields, without running its constructor's checks again."""
-    changed = copy.copy(module)
-    for name, value in fields.items():
-        object.__setattr__(changed, name, value)
-    return changed
+    """A copy of a module with other fields."""
+    return assembled(type(module), **vars(module) | fields)
 
 
 def one_line(result: Any) -> str:

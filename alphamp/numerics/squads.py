@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.core
+import jax.numpy as jnp
 
 from alphamp.numerics.chunks import lanes_of
 from alphamp.numerics.lanes import map_lanes
@@ -15,26 +17,26 @@ _VECTOR = 8  # floats
 _ENTRIES_A_CORE = 16_384
 
 
-def in_squads(solve: Callable, arguments: tuple, results: Any, entries: int) -> Any:
-    """Call `solve`, which closes over no tracer and works on so many `entries` a step.
+def in_squads(solve: Callable[[], Any], entries: int) -> Any:
+    """Call `solve`, which works on so many `entries` a step and carries no gradient.
 
     Under `vmap` a CPU takes as many members as keep it busy. They stay in cache, and stop when they
-    are done rather than with the batch's slowest. `results` has the shapes of one member's.
+    are done rather than with the batch's slowest.
     """
     if jax.default_backend() != "cpu":
-        return solve(*arguments)
-    vectors = (os.cpu_count() or 1) * _ENTRIES_A_CORE // (_VECTOR * max(entries, 1))
+        return solve()
+    traced, results = jax.make_jaxpr(solve, return_shape=True)()
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), results)
-    return lanewise(functools.partial(_each, solve), arguments, shapes, _VECTOR * max(vectors, 1))
+    vectors = (os.cpu_count() or 1) * _ENTRIES_A_CORE // (_VECTOR * max(entries, 1))
+    run = functools.partial(_each, traced.jaxpr)
+    return lanewise(run, traced.consts, shapes, most_lanes=_VECTOR * max(vectors, 1))
 
 
-def _each(solve: Callable, *arguments: Any) -> list[jax.Array]:
-    leaves, tree = jax.tree.flatten(arguments)
+def _each(jaxpr: Any, *arrays: jax.Array) -> list[jax.Array]:
+    def solve(*constants: jax.Array) -> list[jax.Array]:
+        return jax.core.eval_jaxpr(jaxpr, constants)
 
-    def flat(*leaves: jax.Array) -> list[jax.Array]:
-        return jax.tree.leaves(solve(*tree.unflatten(leaves)))
-
-    own = [(x[..., 0], False) if x.shape[-1] == 1 else (x, True) for x in leaves]
-    if (members := lanes_of(leaves)) == 1:
-        return [x[..., None] for x in flat(*(x for x, _ in own))]
-    return map_lanes(flat, own, members)
+    own = [(x[..., 0], False) if x.shape[-1] == 1 else (x, True) for x in arrays]
+    if (members := lanes_of(arrays)) == 1:
+        return [jnp.expand_dims(x, -1) for x in solve(*(x for x, _ in own))]
+    return map_lanes(solve, own, members)

@@ -10,6 +10,7 @@ from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 
+from alphamp.numerics.modules import Record
 from alphamp.numerics.primitives import is_traced, stationary
 from alphamp.solvers.implicit import attach_implicit_gradient
 from alphamp.solvers.iteration import Limits, iterate
@@ -26,7 +27,7 @@ DEFAULT_MAX_STEPS = 10_000
 _KEPT = "fixed point"
 
 
-class Converge(eqx.Module):
+class Converge(Record):
     """Run to a fixed point, and differentiate that point rather than the steps.
 
     It starts with the quickest way to iterate, and whenever that stalls takes a surer one: more

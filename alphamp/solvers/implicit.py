@@ -103,10 +103,6 @@ class _Tangent(Problem):
         return policy._replace(rounding=rounding, reach=jnp.inf)
 
     @property
-    def is_self_contained(self) -> bool:
-        return self.problem.is_self_contained
-
-    @property
     def alternates(self) -> bool:
         return self.problem.alternates
 

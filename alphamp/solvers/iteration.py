@@ -58,12 +58,8 @@ class _Progress(NamedTuple):
 
 
 def iterate(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits: Limits) -> End:
-    if not problem.is_self_contained:
-        return _climb(problem, start, ladder, rung, limits)
-    count, flag = jax.ShapeDtypeStruct((), jnp.int32), jax.ShapeDtypeStruct((), bool)
-    shapes = End(start, count, limits.tol, flag, count)
     entries = sum(x.size for x in jax.tree.leaves(start))
-    return in_squads(_climb, (problem, start, ladder, rung, limits), shapes, entries)
+    return in_squads(lambda: _climb(problem, start, ladder, rung, limits), entries)
 
 
 def _climb(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits: Limits) -> End:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from alphamp.numerics.agreement import largest_of_shares
 from alphamp.numerics.folding import combine_all
 from alphamp.numerics.primitives import materialise
 
@@ -63,11 +64,6 @@ class Problem(eqx.Module):
     def active(self, x: State) -> State | None:
         """Masks of the entries that implicit gradients pass through; None for all."""
         return None
-
-    @property
-    def is_self_contained(self) -> bool:
-        """Whether all that it reads is in its leaves, which are all arrays."""
-        return False
 
     @property
     def alternates(self) -> bool:
@@ -130,7 +126,7 @@ def damp(x: State, updated: State, damping: jax.Array) -> State:
 
 def largest_magnitude(tree: State) -> jax.Array:
     leaves = [jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)] or [jnp.zeros(1, jnp.float32)]
-    return jnp.abs(jnp.concatenate(list(map(_shortened, leaves)))).max(initial=0)
+    return largest_of_shares(jnp.abs(jnp.concatenate(list(map(_shortened, leaves)))).max(initial=0))
 
 
 def _shortened(x: jax.Array) -> jax.Array:

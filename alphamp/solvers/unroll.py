@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
+from alphamp.numerics.modules import Record
 from alphamp.solvers.loops import repeat
 from alphamp.solvers.problem import Problem, Solution, State, damp, default_tolerance
 from alphamp.solvers.settings import check_damping, is_usable_damping, step_count
 
 
-class Unroll(eqx.Module):
+class Unroll(Record):
     """Exactly `steps` parallel updates, `m <- damping * m + (1 - damping) * U(m)`.
 
     Gradients pass through the steps, and reach `damping` and a warm start too. Not converging is
