@@ -1,5 +1,7 @@
 """PGMax and quimb on a `Workload`, each in the arrangements that suit it best."""
 
+import functools
+import math
 import types
 from collections.abc import Callable
 
@@ -51,16 +53,32 @@ class PGMax:
         self.bp = infer.build_inferer(graph.bp_state, backend="bp")
         self.potentials = self.bp.init().log_potentials
 
-    def marginals(self, unary: jax.Array, potentials: jax.Array, steps: int) -> jax.Array:
+    def _start(self, unary: jax.Array):
+        evidence = {self.variables: jnp.maximum(unary, PGMAX_MINUS_INFINITY)}
+        return self.bp.init(evidence_updates=evidence)
+
+    def marginals(
+        self, unary: jax.Array, potentials: jax.Array, steps: int, damping: float = 0.5
+    ) -> jax.Array:
         from pgmax import infer
 
-        evidence = {self.variables: jnp.maximum(unary, PGMAX_MINUS_INFINITY)}
-        start = self.bp.init(evidence_updates=evidence)
+        start = self._start(unary)
         start = infer.BPArrays(potentials, start.ftov_msgs, start.evidence)
-        end = self.bp.run(start, num_iters=steps, damping=0.5, temperature=1.0)
+        end = self.bp.run(start, num_iters=steps, damping=damping, temperature=1.0)
         return infer.get_marginals(self.bp.get_beliefs(end))[self.variables]
 
-    def runs(self, steps: int) -> dict[str, Callable[[], jax.Array]]:
+    def steps_to(self, tolerance: float, damping: float, limit: int = 300) -> float:
+        """Until no undamped update would move a message of any member by more; inf if never."""
+
+        def changes(unary):
+            start = self._start(unary)
+            return self.bp.run_with_diffs(start, limit, damping, temperature=1.0)[1] / (1 - damping)
+
+        unaries = self.work.unary[None] if self.work.batch is None else self.work.batch
+        is_settled = np.asarray(jax.lax.map(changes, unaries)).max(axis=0) <= tolerance
+        return int(is_settled.argmax()) if is_settled.any() else math.inf
+
+    def runs(self, steps: int, damping: float = 0.5) -> dict[str, Callable[[], jax.Array]]:
         """Compiled calls by name. A batch is tried under both `vmap` and `lax.map`."""
         work = self.work
         if work.members == 1:
@@ -71,7 +89,8 @@ class PGMax:
         unary = jnp.asarray(unary)
 
         def compiled(mapper):
-            run = jax.jit(lambda x, table: mapper(lambda u: self.marginals(u, table, steps), x))
+            solve = functools.partial(self.marginals, steps=steps, damping=damping)
+            run = jax.jit(lambda x, table: mapper(lambda u: solve(u, table), x))
             return lambda: run(unary, self.potentials)
 
         return {name: compiled(mapper) for name, mapper in mappers.items()}
