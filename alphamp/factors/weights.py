@@ -12,6 +12,22 @@ from alphamp.numerics.elementary import exp, larger, scaled_expm1, smaller
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.sentinels import DEAD, LOWEST, VETO, is_dead
 
+_LEAST_POSITIVE_ALPHA = 1e-15
+
+
+def powered(finite: jax.Array, forbidden: jax.Array, alpha: Any) -> jax.Array:
+    """alpha * theta. A hard zero weighs nothing above alpha = 0, and otherwise outweighs all."""
+    return jnp.where(
+        forbidden, jnp.where(alpha > _LEAST_POSITIVE_ALPHA, DEAD, VETO), alpha * finite
+    )
+
+
+def series_slopes(finite: jax.Array, forbidden: jax.Array, alpha: Any, is_tame: Any) -> jax.Array:
+    """expm1(alpha * theta) / alpha, for the factors where that `is_tame`."""
+    positive = alpha > _LEAST_POSITIVE_ALPHA
+    at_zero = jnp.where(positive, -1 / jnp.where(positive, alpha, 1), 0)
+    return jnp.where(forbidden, at_zero, scaled_expm1(jnp.where(is_tame, finite, 0), alpha))
+
 
 @dataclass(frozen=True)
 class Weigh:
@@ -48,15 +64,11 @@ class Weigh:
         theta = jnp.where(forbidden, 0, theta)
         theta = larger(theta if self.temperature is None else theta / self.temperature, LOWEST)
         alpha = 1 if self.alpha is None else self.alpha
-        positive = alpha > 1e-15
         if self.arithmetic is Series:
-            at_zero = jnp.where(positive, -1 / jnp.where(positive, alpha, 1), 0)
             alpha = jnp.asarray(alpha, theta.dtype)
-            slopes = scaled_expm1(jnp.where(self.is_tame, theta, 0), alpha)
-            slopes = materialise(jnp.where(forbidden, at_zero, slopes))
+            slopes = materialise(series_slopes(theta, forbidden, alpha, self.is_tame))
             return Series(jnp.ones_like(slopes), slopes, alpha)
-        logs = jnp.where(forbidden, jnp.where(positive, DEAD, VETO), alpha * theta)
-        logs = logs.astype(theta.dtype)
+        logs = powered(theta, forbidden, alpha).astype(theta.dtype)
         if self.arithmetic is Probabilities:
             return Probabilities(materialise(exp(smaller(logs, 80))))
         return self.arithmetic(logs)

@@ -1,12 +1,13 @@
 """The order in which a forest's factors speak: toward the roots, deepest first, and then back."""
 
 import functools
-from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 
+from alphamp.graph.colouring import depths
+from alphamp.graph.incidence import Incidence
 from alphamp.graph.layout import Indices, Layout
 from alphamp.graph.planning import plan
 from alphamp.graph.structure import Structure
@@ -56,31 +57,15 @@ def schedule_of(layout: Layout, states: Indices) -> Schedule:
     ]
     # A variable with one state has nothing to hear, and may lie on a cycle.
     linked = [counts.ravel()[scope] > 1 for scope in scopes]
-    depth = _depths(counts.size, scopes, linked)
+    matrix = Incidence.of(scopes, counts.ravel()).matrix()
+    # How many factors lie between each variable and the first variable of its tree.
+    depth = depths(matrix + matrix.T)[: counts.size].astype(np.int32) // 2
     levels = int(depth.max())
     is_stack = states.ndim > 1
     return tuple(
         _turns(depth[scope], links, levels, is_stack)
         for scope, links in zip(scopes, linked, strict=True)
     )
-
-
-def _depths(variables: int, scopes: list[np.ndarray], linked: list[np.ndarray]) -> np.ndarray:
-    """How many factors lie between each variable and the first variable of its tree."""
-    from scipy.sparse import coo_array, csgraph  # slow to import, which loopy graphs need not pay
-
-    heads, tails, nodes = [], [], variables
-    for scope, links in zip(scopes, linked, strict=True):
-        factor = np.nonzero(links.reshape(-1, links.shape[-1]))[0]
-        heads.append(scope[links])
-        tails.append(nodes + factor)
-        nodes += links[..., 0].size
-    ends = np.concatenate(heads).astype(np.int32), np.concatenate(tails).astype(np.int32)
-    adjacency = coo_array((np.ones(len(ends[0])), ends), shape=(nodes, nodes)).tocsr()
-    _, tree = csgraph.connected_components(adjacency, directed=False)
-    roots = np.unique(tree[:variables], return_index=True)[1]
-    hops: Any = csgraph.dijkstra(adjacency, directed=False, indices=roots, min_only=True)
-    return hops[:variables].astype(np.int32) // 2
 
 
 def _turns(depth: np.ndarray, linked: np.ndarray, levels: int, is_stack: bool) -> Turns:

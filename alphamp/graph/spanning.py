@@ -7,47 +7,18 @@ pairs they are the probabilities of appearing in a random forest.
 """
 
 import functools
-from typing import Any, NamedTuple
 
 import numpy as np
 
+from alphamp.graph.incidence import Incidence
 from alphamp.graph.structure import Structure
 
 _FEWEST_ORDERS, _MOST_ORDERS = 4, 64
 _LINKS_IN_ALL_ORDERS = 1_000_000
 
 
-class _Incidence(NamedTuple):
-    """The slots of all the factors, in order. A variable with one state links nothing."""
-
-    factor: np.ndarray
-    variable: np.ndarray
-    factors: int
-    variables: int
-
-    @staticmethod
-    def of(structure: Structure) -> "_Incidence":
-        arities = np.repeat(*(
-            np.array([getattr(g, field) for g in structure.groups], int)
-            for field in ("arity", "size")
-        ))  # fmt: skip
-        slots = np.concatenate([np.zeros(0, int), *(g.scopes.ravel() for g in structure.groups)])
-        linking = structure.slot_states(slots) > 1
-        factor = np.repeat(np.arange(len(arities)), arities)
-        return _Incidence(factor[linking], slots[linking], len(arities), len(structure.states))
-
-    def matrix(self, weights: Any = 1.0, spare_nodes: int = 0) -> Any:
-        """The factor graph, with the variables as the first nodes."""
-        # SciPy is slow to import, and many programs never come here.
-        from scipy.sparse import csr_array
-
-        nodes = self.variables + self.factors + spare_nodes
-        ends = (self.variable, self.variables + self.factor)
-        return csr_array((np.broadcast_to(weights, len(self.factor)), ends), shape=(nodes, nodes))
-
-    def within(self, factors: np.ndarray) -> "_Incidence":
-        kept = factors[self.factor]
-        return self._replace(factor=self.factor[kept], variable=self.variable[kept])
+def _incidence(structure: Structure) -> Incidence:
+    return Incidence.of([group.scopes for group in structure.groups], structure.states)
 
 
 @functools.lru_cache(maxsize=16)
@@ -58,7 +29,7 @@ def even_weights(structure: Structure) -> np.ndarray:
     """
     from scipy.sparse import csgraph, csr_array
 
-    links, generator = _Incidence.of(structure), np.random.default_rng(0)
+    links, generator = _incidence(structure), np.random.default_rng(0)
     graph = links.matrix(spare_nodes=1)
     graph, source = graph + graph.T, graph.shape[0] - 1
     component = csgraph.connected_components(graph)[1][: links.variables]
@@ -86,7 +57,7 @@ def heavy_forest(structure: Structure, gains: np.ndarray) -> np.ndarray:
     """The factors that a greedy choice by `gains` keeps acyclic; for pairs, the best."""
     from scipy.sparse import csgraph
 
-    links, costs = _Incidence.of(structure), 1.0 + np.argsort(np.argsort(-gains))
+    links, costs = _incidence(structure), 1.0 + np.argsort(np.argsort(-gains))
     chosen, candidates = np.zeros(links.factors, bool), np.ones(links.factors, bool)
     while candidates.any():
         # Kruskal's algorithm may take only some of a factor's slots; those factors wait a round.

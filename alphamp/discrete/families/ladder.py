@@ -13,8 +13,8 @@ import numpy as np
 
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.families import join_graph
+from alphamp.discrete.families.couplings import couplings, slot_information
 from alphamp.discrete.families.extrapolation import Stop
-from alphamp.discrete.families.parameters import couplings, slot_information
 from alphamp.discrete.families.splitting import Split, split
 from alphamp.discrete.families.work import Work
 from alphamp.discrete.junction.plan import Plan

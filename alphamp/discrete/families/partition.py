@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from alphamp.discrete.families.parameters import couplings
+from alphamp.discrete.families.couplings import couplings
 from alphamp.graph.factor_graph import FactorGraph
 
 

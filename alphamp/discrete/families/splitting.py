@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from alphamp.discrete.junction.annealing import cliques, cost_of, distinct_scopes
-from alphamp.discrete.junction.ordering import Order
+from alphamp.discrete.junction.greedy import Order
 from alphamp.discrete.junction.plan import Plan
 from alphamp.factors.arrays import FrozenIndices
 from alphamp.graph.structure import Structure

@@ -62,7 +62,8 @@ class _Schedule:
         return size
 
     def _level(self, steps: Sequence[Step]) -> _Level:
-        addresses, lengths, small, large = [np.zeros((2, 0), np.intp)], [[0]], [], []
+        addresses, lengths = [np.zeros((2, 0), np.intp)], [np.zeros(1, int)]
+        small, large = [], []
         for step in steps:
             shape = shape_of(self.program, step)
             if shape.rows * shape.length > _MOST_GATHERED:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from alphamp.discrete.junction.cost import Cost, TooWideError
-from alphamp.discrete.junction.ordering import Order, find_order, quick_order
+from alphamp.discrete.junction.greedy import Order
+from alphamp.discrete.junction.ordering import find_order, quick_order
 from alphamp.discrete.junction.program import Program, Scope, compile_program
 from alphamp.discrete.junction.support import possible_entries, possible_states
 from alphamp.graph.factor_graph import FactorGraph

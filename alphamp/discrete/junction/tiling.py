@@ -80,7 +80,8 @@ class _Tiler:
         self.lengths = tuple(sorted(set(self.padded.values())))
         self.terms = self._terms_in_a_tile(lanes)
         self.patterns: list[np.ndarray] = []
-        self.offsets, self.own_pattern = map(functools.cache, (offsets, self._own_pattern))
+        self.offsets = functools.cache(offsets)
+        self.own_pattern = functools.cache(self._own_pattern)
         self.starts, self.end = {}, 0
         for leaf in range(ONE, leaves):
             self._place(leaf)

@@ -1,8 +1,4 @@
-"""The three arithmetics of a chain. Vectors are (.., states, lanes), and tables (from, to, lanes).
-
-Steps take logs with `jnp.log`. Once it has differentiated a scan, jax 0.10 forgets the custom rules
-inside, and without its rule the fast `log` has no second derivative.
-"""
+"""A chain's three arithmetics. Vectors are (.., states, lanes), and tables (from, to, lanes)."""
 
 import functools
 import math
@@ -64,7 +60,7 @@ def _less_maximum(x: jax.Array) -> tuple[jax.Array, jax.Array]:
 def _less_log_sum(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     # Two steps, so that large values do not cost the result its last digits.
     top = materialise(lax.stop_gradient(fold(larger, x, x.ndim - 2)))
-    rest = materialise(jnp.log(resize(materialise(exp(x - top)), x.ndim - 2, 1)))
+    rest = materialise(log(resize(materialise(exp(x - top)), x.ndim - 2, 1)))
     return jnp.where(is_dead(x), DEAD, x - top - resize(rest, x.ndim - 2, x.shape[-2])), top + rest
 
 
@@ -76,7 +72,7 @@ def _sum_product(table: jax.Array, x: jax.Array) -> jax.Array:
 def _plain_log_sum_product(table: jax.Array, x: jax.Array) -> jax.Array:
     terms, axis = table + x[..., None, :], x.ndim - 2
     top = materialise(lax.stop_gradient(fold(larger, terms, axis)))
-    return (top + jnp.log(resize(materialise_value(exp(terms - top)), axis, 1))).squeeze(axis)
+    return (top + log(resize(materialise_value(exp(terms - top)), axis, 1))).squeeze(axis)
 
 
 @jax.custom_jvp
@@ -99,7 +95,7 @@ def _log_sum_product(table: jax.Array, x: jax.Array) -> jax.Array:
     top = lax.stop_gradient(table.max(axis=0))
     sums = materialise(_sum_product(exp(table - top), materialise(exp(x))))
     is_safe = for_all_members(lax.stop_gradient(sums).min() > _LEAST_SAFE_SUM)
-    return lax.cond(is_safe, lambda: jnp.log(sums) + top, jax.checkpoint(in_logs))
+    return lax.cond(is_safe, lambda: log(sums) + top, jax.checkpoint(in_logs))
 
 
 def _max_sum(table: jax.Array, x: jax.Array) -> jax.Array:
