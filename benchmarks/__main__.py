@@ -11,6 +11,7 @@ from benchmarks import (
     codes,
     commands,
     decoding,
+    devices,
     divergences,
     engine,
     exact,
@@ -38,6 +39,7 @@ def main() -> None:
         "engine": lambda: engine.report(
             workloads.engine_workloads(args.data, args.scale, args.models)
         ),
+        "devices": devices.report,
         "gradients": lambda: gradients.report(args.scale),
         "graphs": lambda: many_graphs.report(args.peer_graphs),
         "models": with_data(real_models.report),
