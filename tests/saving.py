@@ -1,11 +1,22 @@
 """What the tests of files share."""
 
 import numpy as np
+import pytest
 
 
 def saved(folder, name, text):
     (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     return folder / name
+
+
+def saver(usual_name):
+    """A fixture that saves a text in the test's own folder."""
+
+    @pytest.fixture
+    def save(tmp_path):
+        return lambda text, name=usual_name: saved(tmp_path, name, text)
+
+    return save
 
 
 def log_joint(graph):

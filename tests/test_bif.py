@@ -11,7 +11,7 @@ from opt_einsum import contract
 
 import alphamp as amp
 from alphamp.io import text as text_files
-from tests.saving import saved
+from tests.saving import saver
 from tests.test_uai import JOINT as UAI_JOINT
 from tests.test_uai import MODEL as UAI_MODEL
 from tests.test_uai import joint
@@ -57,9 +57,7 @@ PROPERTIES = """{
 """
 
 
-@pytest.fixture
-def save(tmp_path):
-    return lambda text, name="model.bif": saved(tmp_path, name, text)
+save = saver("model.bif")
 
 
 @pytest.mark.parametrize(

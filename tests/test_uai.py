@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import alphamp as amp
-from tests.saving import saved
+from tests.saving import saver
 
 MODEL = """MARKOV
 3
@@ -31,9 +31,7 @@ JOINT = 7 * np.einsum(
 )
 
 
-@pytest.fixture
-def save(tmp_path):
-    return lambda text, name="model.uai": saved(tmp_path, name, text)
+save = saver("model.uai")
 
 
 def joint(graph):

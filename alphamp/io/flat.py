@@ -3,7 +3,7 @@
 import itertools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from alphamp.factors.table import Table
 from alphamp.graph.expansion import expanded
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.graph.grouping import Shape, group_name, numbers_by_shape
+from alphamp.graph.grouping import Shape, group_name
 from alphamp.graph.names import Labels
 from alphamp.io.limits import entries_problem
 from alphamp.io.potentials import LARGEST_LOG, as_words
@@ -102,9 +102,17 @@ def flattened(graph: FactorGraph) -> FlatModel:
 def _unpadded(scopes: np.ndarray, logs: np.ndarray, states: np.ndarray) -> Iterator[Block]:
     """A variable with a state count of 0 is fixed at its first state, and left out."""
     is_shared = logs.ndim == scopes.shape[1]
-    for shape, rows in numbers_by_shape(map(tuple, states[scopes].tolist())).items():
+    for shape, rows in _rows_by_shape(states[scopes]):
         real = logs[(..., *(slice(count) if count else 0 for count in shape))]
         yield Block(scopes[rows][:, np.flatnonzero(shape)], real[None] if is_shared else real[rows])
+
+
+def _rows_by_shape(shapes: np.ndarray) -> list[tuple[Shape, np.ndarray]]:
+    """Each distinct row and the numbers of its copies, in order of first appearance."""
+    order = np.lexsort(shapes.T) if shapes.size else np.arange(len(shapes))
+    changes = np.flatnonzero(np.diff(shapes[order], axis=0).any(axis=1)) + 1
+    groups = sorted(filter(len, np.split(order, changes)), key=lambda rows: rows[0])
+    return [(tuple(shapes[rows[0]].tolist()), rows) for rows in groups]
 
 
 def assembled(model: FlatModel) -> FactorGraph:
@@ -118,13 +126,28 @@ def assembled(model: FlatModel) -> FactorGraph:
     return FactorGraph(unary, model.states, groups, model.names, model.state_names)
 
 
+class Scopes(NamedTuple):
+    """The variables of all factors, end to end."""
+
+    variables: np.ndarray
+    arities: np.ndarray
+
+    def by_arity(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The numbers of the factors of one arity, and their scopes as rows."""
+        starts = np.cumsum(self.arities) - self.arities
+        for arity in np.unique(self.arities):
+            numbers = np.flatnonzero(self.arities == arity)
+            yield numbers, self.variables[starts[numbers, None] + np.arange(arity)]
+
+
 def gathered(
-    states: np.ndarray, scopes: Sequence[Sequence[int]], logs: np.ndarray, starts: np.ndarray
-) -> Iterator[Block]:
+    states: np.ndarray, scopes: Scopes, logs: np.ndarray, starts: np.ndarray
+) -> list[Block]:
     """Blocks of the tables in `logs`, each from its start, with the last variable fastest."""
-    counts = states.tolist()
-    shapes = (tuple(counts[variable] for variable in scope) for scope in scopes)
-    for shape, numbers in numbers_by_shape(shapes).items():
-        windows = np.lib.stride_tricks.sliding_window_view(logs, math.prod(shape))
-        variables = np.array([scopes[number] for number in numbers], np.int32)
-        yield Block(variables, windows[starts[numbers]].reshape(-1, *shape))
+    by_first_factor = {}
+    for numbers, variables in scopes.by_arity():
+        for shape, rows in _rows_by_shape(states[variables]):
+            windows = np.lib.stride_tricks.sliding_window_view(logs, math.prod(shape))
+            tables = windows[starts[numbers[rows]]].reshape(-1, *shape)
+            by_first_factor[numbers[rows[0]]] = Block(variables[rows].astype(np.int32), tables)
+    return [by_first_factor[number] for number in sorted(by_first_factor)]

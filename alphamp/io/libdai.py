@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from alphamp.graph.factor_graph import FactorGraph
-from alphamp.io.flat import Block, FlatModel, assembled, flattened, gathered
+from alphamp.io.flat import Block, FlatModel, Scopes, assembled, flattened, gathered
 from alphamp.io.footer import footer, footer_names
 from alphamp.io.limits import entries_problem, unary_problem
 from alphamp.io.potentials import as_logs
@@ -44,9 +44,9 @@ def read_model(path: Path) -> FactorGraph:
     for k in np.flatnonzero(np.isnan(given)):
         number = np.searchsorted(starts, places[k], side="right") - 1
         raise tokens.bad_entry(f"factor {number}", positions[k])
-    index_of = {label: index for index, label in enumerate(labels)}
-    backward = [[index_of[label] for label in reversed(scope)] for scope in scopes]
-    blocks = list(map(_reversed, gathered(counts, backward, logs, np.array(starts))))
+    backward = np.array([label for scope in scopes for label in reversed(scope)], np.int64)
+    ragged = Scopes(np.searchsorted(labels, backward), np.array(list(map(len, scopes))))
+    blocks = list(map(_reversed, gathered(counts, ragged, logs, np.array(starts))))
     names = None if labels[-1] == len(labels) - 1 else tuple(map(str, labels))
     return assembled(FlatModel(counts, blocks, *footer_names(tokens, counts, names)))
 

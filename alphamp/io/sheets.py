@@ -1,6 +1,7 @@
 """CSV and TSV as spreadsheets save them, as rows of text."""
 
 import csv
+import functools
 import io
 import itertools
 import re
@@ -135,8 +136,9 @@ def sheet_text(rows: Iterable[Sequence[Any]], separator: str = ",") -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter=separator, lineterminator="\n")
+    guarded = functools.lru_cache(4096)(_guarded)  # the names of states recur
     for row in rows:
-        writer.writerow([_guarded(cell) if isinstance(cell, str) else cell for cell in row])
+        writer.writerow([guarded(cell) if isinstance(cell, str) else cell for cell in row])
     return buffer.getvalue()
 
 

@@ -1,5 +1,6 @@
 """A text file as a stream of tokens, with errors that give the file and the line."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -9,6 +10,20 @@ from alphamp.io.limits import MAX_ARITY
 from alphamp.io.text import FormatError, line_error, read_text
 
 _COMMENT = re.compile(r"#.*")
+
+
+def _is_whole(word: str) -> bool:
+    return word.isdecimal() and len(word) <= 18
+
+
+def as_integers(words: list[str]) -> np.ndarray:
+    """With -1 for any word that is not a whole number."""
+    return np.array([int(word) if _is_whole(word) else -1 for word in words], np.int64)
+
+
+def first_fault(is_faulty: np.ndarray) -> int:
+    """The length, if there is none."""
+    return int(np.append(is_faulty, True).argmax())
 
 
 class Tokens:
@@ -59,13 +74,33 @@ class Tokens:
         start = self.skip(count * step, what)
         words = self.items[start : self.position : step]
         for offset, word in enumerate(words):
-            if not word.isdecimal() or len(word) > 18:
+            if not _is_whole(word):
                 problem = f"expected a whole number for {what}, found {word[:40]!r}"
                 raise self.error(problem, start + offset * step)
         return list(map(int, words))
 
     def integer(self, what: str) -> int:
         return self.integers(1, what)[0]
+
+    def runs(self, count: int) -> np.ndarray:
+        """The bounds of the next `count` runs, each a length and that many tokens. Reads nothing.
+
+        It stops before a run that is malformed. The caller can then read that one for its error.
+        """
+        items, place, bounds = self.items, self.position, [self.position]
+        for _ in range(count):
+            if place == len(items) or not _is_whole(word := items[place]):
+                break
+            if (place := place + 1 + int(word)) > len(items):
+                break
+            bounds.append(place)
+        return np.array(bounds)
+
+    def contents(self, bounds: np.ndarray) -> list[str]:
+        """The tokens of these runs, without their lengths."""
+        is_content = np.ones(bounds[-1] - bounds[0], bool)
+        is_content[bounds[:-1] - bounds[0]] = False
+        return list(itertools.compress(self.items[bounds[0] : bounds[-1]], is_content.tolist()))
 
     def scope(self, factor: int) -> list[int]:
         """A count, and that many distinct variables."""

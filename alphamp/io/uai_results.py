@@ -11,7 +11,7 @@ from alphamp.graph.bayesian import ROW_SUM_TOLERANCE
 from alphamp.io.limits import size_problem
 from alphamp.io.potentials import as_floats
 from alphamp.io.text import AnyPath, FormatError
-from alphamp.io.tokens import Tokens
+from alphamp.io.tokens import Tokens, first_fault
 
 _REVISION = "-BEGIN-"  # an anytime solver starts each better answer with it
 
@@ -20,13 +20,9 @@ def read_marginals(path: AnyPath) -> np.ndarray:
     """A MAR file as (variables, K), padded with 0; (samples, variables, K) if it has several."""
     tokens = Tokens(Path(path))
     samples = _read_answers(tokens, ("MAR",), _marginals)
-    shape = len(samples), len(samples[0]), max(len(row) for rows in samples for row in rows)
-    if problem := size_problem(math.prod(shape), f"padded marginals of shape {shape}"):
-        raise tokens.error(problem)
-    padded = np.zeros(shape)
+    padded = _zeros(tokens, len(samples), len(samples[0]), max(rows.shape[1] for rows in samples))
     for sample, rows in zip(padded, samples, strict=True):
-        for target, row in zip(sample, rows, strict=True):
-            target[: len(row)] = row
+        sample[:, : rows.shape[1]] = rows
     return _without_single_axis(padded)
 
 
@@ -80,19 +76,39 @@ def _count(tokens: Tokens, what: str) -> int:
     return count
 
 
-def _marginals(tokens: Tokens) -> list[np.ndarray]:
-    rows = []
-    for variable in range(_count(tokens, "variables")):
-        what = f"the marginal of variable {variable}"
-        start = tokens.skip(_count(tokens, f"states of variable {variable}"), what)
-        row = as_floats(tokens.items[start : tokens.position])
-        for k in np.flatnonzero(~((row >= 0) & (row <= 1 + ROW_SUM_TOLERANCE))).tolist():
-            problem = f"{what} holds {tokens.items[start + k][:40]!r}, which is no probability"
-            raise tokens.error(problem, start + k)
-        if abs(row.sum() - 1) > ROW_SUM_TOLERANCE:
-            raise tokens.error(f"{what} sums to {row.sum():.6g}, not 1")
-        rows.append(row)
+def _zeros(tokens: Tokens, *shape: int) -> np.ndarray:
+    if problem := size_problem(math.prod(shape), f"padded marginals of shape {shape}"):
+        raise tokens.error(problem)
+    return np.zeros(shape)
+
+
+def _marginals(tokens: Tokens) -> np.ndarray:
+    count = _count(tokens, "variables")
+    bounds = tokens.runs(count)
+    sizes, values = np.diff(bounds) - 1, as_floats(tokens.contents(bounds))
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    sums = np.bincount(owners, np.where(_is_probability(values), values, np.nan), len(sizes))
+    variable = first_fault(~(np.abs(sums - 1) <= ROW_SUM_TOLERANCE))
+    tokens.position = int(bounds[variable])
+    if variable < count:
+        _refuse_marginal(tokens, variable)
+    rows = _zeros(tokens, count, int(sizes.max()))
+    rows[np.arange(sizes.max()) < sizes[:, None]] = values
     return rows
+
+
+def _is_probability(values: np.ndarray) -> np.ndarray:
+    return (values >= 0) & (values <= 1 + ROW_SUM_TOLERANCE)
+
+
+def _refuse_marginal(tokens: Tokens, variable: int) -> None:
+    what = f"the marginal of variable {variable}"
+    start = tokens.skip(_count(tokens, f"states of variable {variable}"), what)
+    row = as_floats(tokens.items[start : tokens.position])
+    for k in np.flatnonzero(~_is_probability(row)).tolist():
+        problem = f"{what} holds {tokens.items[start + k][:40]!r}, which is no probability"
+        raise tokens.error(problem, start + k)
+    raise tokens.error(f"{what} sums to {row.sum():.6g}, not 1")
 
 
 def _log10(tokens: Tokens) -> np.ndarray:
