@@ -15,7 +15,7 @@ from alphamp.divergences.arguments import unless_nan
 from alphamp.divergences.masses import Masses, MassTable, fault_in
 from alphamp.divergences.measures import GAUSSIAN_FAULT, operand
 from alphamp.divergences.normal import Gaussian, log_volume, signature
-from alphamp.divergences.special import product
+from alphamp.divergences.special import product, summed
 from alphamp.divergences.tables import alpha_terms
 
 Variables = int | Sequence[int]
@@ -65,15 +65,15 @@ def _of_table(table: MassTable, rank: int, given: tuple[int, ...], mutual: bool)
     axes = tuple(range(-rank, 0))
     p = table.masses(table.entries.dtype, axes)
     if not given:
-        return 0 - (p.value * p.log).sum(axes)
+        return 0 - summed(p.value * p.log, axes)
     rows, columns = (Masses.of(p.value.sum(axis, keepdims=True)) for axis in (-1, -2))
     if not mutual:
         known = (rows, columns)[given[0]]
-        return (p.value * jnp.where(p.live, known.log - p.log, 0)).sum(axes)
+        return summed(p.value * jnp.where(p.live, known.log - p.log, 0), axes)
     # A margin that underflowed has nothing to add.
     live = rows.live & columns.live
     apart = Masses(rows.value * columns.value, rows.log + columns.log, live)
-    return alpha_terms(p._replace(live=p.live & live), apart, 1).sum(axes)
+    return summed(alpha_terms(p._replace(live=p.live & live), apart, 1), axes)
 
 
 @jax.jit(static_argnums=(1, 2))

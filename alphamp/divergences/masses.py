@@ -9,6 +9,7 @@ import numpy as np
 
 from alphamp.divergences.arguments import real_array
 from alphamp.numerics.elementary import divide, log
+from alphamp.numerics.primitives import materialise
 
 
 class Masses(NamedTuple):
@@ -42,7 +43,8 @@ class MassTable(eqx.Module):
         if not normalise:
             return Masses.of(x)
         total = self.entries.astype(dtype).sum(normalise, keepdims=True)
-        return Masses.of(divide(x, jnp.where(total < 1 / jnp.finfo(dtype).tiny, total, jnp.nan)))
+        total = materialise(jnp.where(total < 1 / jnp.finfo(dtype).tiny, total, jnp.nan))
+        return Masses.of(divide(x, total))
 
 
 def as_table(values: Any, name: str, holds_logs: bool, rank: int = 1) -> MassTable:
