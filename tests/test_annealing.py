@@ -67,6 +67,36 @@ def test_unequal_blobs_wherever_they_lie(scale, shift):
     assert np.array_equal(found.predict(points), found.labels)
 
 
+def test_the_history_shows_a_centre_that_moved_after_cooling():
+    # Cooling halves the two far points, which are wide but light, before the heavy close pair.
+    places, weights = np.zeros((256, 32)), np.zeros(256)
+    places[:9, 0] = [0, 1, 100, 104, 200, 300, 400, 500, 600]
+    weights[:9] = [1000, 1000, 1, 1, *[1000] * 5]
+    found = info.anneal(places, 8, weights=weights)
+    (moved, split), rest = np.asarray(found.relocations)[0], np.asarray(found.relocations)[1:]
+    assert {moved, split} == set(found.labels[:2].tolist()) and (rest == -1).all()
+    assert found.labels[2] == found.labels[3]
+
+
+def test_rare_groups_among_many_points_are_found():
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(4), [30_000, 10_000, 3, 1])
+    points = np.array([[-50.0, 0], [50, 0], [0, 1], [48, 1]])[groups]
+    points += 1e-3 * rng.normal(size=points.shape)
+    found = info.anneal(points, 4)
+    assert sorted(np.bincount(found.labels)) == [1, 3, 10_000, 30_000]
+    first = 2 * np.linalg.eigvalsh(np.cov(points.T, ddof=0))[-1]
+    assert_allclose(found.critical_temperatures[0], first, rtol=1e-4)
+
+
+def test_an_empty_batch_has_empty_results():
+    def results(x):
+        return info.anneal(x, 2).labels, info.rate_distortion(x[:, 0], x, 1.0).encoder
+
+    labels, encoders = jax.jit(jax.vmap(results))(np.zeros((0, 200, 2)))
+    assert labels.shape == (0, 200) and encoders.shape == (0, 200, 2)
+
+
 def test_tight_groups_far_apart():
     points = BLOBS + 1e5 * (GROUPS % 2)[:, None]
     assert_allclose(info.anneal(points, 8).distortion, within_groups(BLOBS, GROUPS), rtol=1e-3)

@@ -159,7 +159,9 @@ def test_curves_are_sorted_and_in_the_unit(ax):
 
 def test_the_tree_forks_at_the_critical_temperatures(ax):
     history = {"parents": np.array([0, 0, 1, -1]), "critical_temperatures": np.array([8, 4, 2, 0])}
+    history["relocations"] = np.array([[3, 2], [-1, -1]])
     plot.annealing_tree(made(Clustering, status=np.int32(0), price=1.0, **history), ax=ax)
+    assert [(arrow.xyann[0], arrow.xy[0]) for arrow in ax.texts] == [(3, 1)]
     assert [label.get_text() for label in ax.get_xticklabels()] == ["0", "2", "1", "3"]
     forks = [line[1:3].tolist() for line in ax.collections[0].get_segments()[:-1]]
     assert forks == [[[2, 2], [3, 2]], [[0, 4], [1, 4]], [[0.5, 8], [2.5, 8]]]

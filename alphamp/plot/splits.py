@@ -17,7 +17,7 @@ def annealing_tree(
 ) -> Axes:
     """The splits of `info.anneal` at their critical temperatures. `member` chooses one of a batch.
 
-    This is the history of the cooling, after which `anneal` may still move a centre elsewhere.
+    An arrow shows a centre that `anneal` afterwards moved, and points at the cluster that it split.
     """
     canvas.check_result("annealing_tree", clustering, Clustering, "the result of info.anneal")
     index = canvas.member_index(clustering, member)
@@ -46,6 +46,7 @@ def annealing_tree(
     if len(leaves) <= _MOST_LABELS:
         ax.set_xticks(range(len(leaves)), list(map(str, leaves)), fontsize=min(9, 0.65 * room))
         ax.set_xlabel("cluster, in order of birth")
+    _draw_moves(ax, np.asarray(clustering.relocations)[index].tolist(), leaves, bottom)
     if not splits:
         ax.set_title("no cluster split", loc="left", color=GREY, fontsize="medium")
         ax.tick_params(axis="y", which="both", left=bool(stops), labelleft=bool(stops))
@@ -62,6 +63,18 @@ def _branches(splits: list[tuple], leaves: list[int], bottom: float, top: float)
         lines.append([(left, left_start), (left, height), (right, height), (right, right_start)])
         tips[parent] = (left + right) / 2, height
     return [*lines, [tips[0], (tips[0][0], top)]]
+
+
+def _draw_moves(ax: Axes, moves: list[list[int]], leaves: list[int], height: float) -> None:
+    for moved, split in moves:
+        if moved in leaves:
+            start = leaves.index(moved), height
+            ax.plot(*start, "x", color="C3", clip_on=False)
+            if split in leaves:
+                end = leaves.index(split), height
+                bend = f"arc3,rad={0.3 if end < start else -0.3}"
+                style = {"arrowstyle": "->", "color": "C3", "connectionstyle": bend}
+                ax.annotate("", end, start, arrowprops=style, annotation_clip=False)
 
 
 def _plain_numbers(ax: Axes, span: float) -> None:

@@ -12,7 +12,7 @@ from alphamp.info.arithmetic import fold, product, ratio
 from alphamp.info.failures import Result
 from alphamp.numerics.primitives import for_all_members, is_traced
 
-_FEW_FEATURES = 4
+_FEW_FEATURES = 8
 # A matrix product gives the distances while its rounding is this small beside them.
 _TOLERABLE = 3e-5
 
@@ -64,6 +64,7 @@ class Placed(Result):
 
 class Cloud(NamedTuple):
     points: jax.Array  # (features, points), within [-1, 1]
+    squares: jax.Array  # of their lengths
     p: jax.Array
     middle: jax.Array
     scale: jax.Array
@@ -78,10 +79,11 @@ class Cloud(NamedTuple):
         points = points - middle[:, None]
         largest = lax.stop_gradient(jnp.where(p > 0, abs(points), 0).max())
         scale = jnp.where(largest > 0, largest, 1)
-        return Cloud(jnp.clip(points / scale, -1e12, 1e12), p, middle, scale, is_valid)
+        points = jnp.clip(points / scale, -1e12, 1e12)
+        return Cloud(points, (points**2).sum(0), p, middle, scale, is_valid)
 
     def variance(self) -> jax.Array:
-        return (self.points**2 * self.p).sum()
+        return (self.squares * self.p).sum()
 
     def offsets(self, centres: jax.Array) -> jax.Array:
         return self.middle + self.scale * centres
@@ -96,8 +98,7 @@ class Cloud(NamedTuple):
         """Squared, as (centres, points)."""
         if len(self.points) <= _FEW_FEATURES:
             return exact_distances(self.points, centres)
-        squares = (self.points**2).sum(0)
-        quick = squares + (centres**2).sum(1)[:, None] - product(2 * centres, self.points)
+        quick = self.squares + (centres**2).sum(1)[:, None] - product(2 * centres, self.points)
         nearest = (self.p * fold(jnp.minimum, lax.stop_gradient(quick))).sum()
         rounding = jnp.finfo(quick.dtype).eps * lax.stop_gradient(self.variance())
         is_accurate = for_all_members(rounding <= _TOLERABLE * nearest)

@@ -11,12 +11,14 @@ from jax.typing import ArrayLike
 from alphamp.info import inputs
 from alphamp.info.annealing.births import grow
 from alphamp.info.annealing.cloud import Cloud, Sample, sample_of
-from alphamp.info.annealing.codebook import Quantising
+from alphamp.info.annealing.codebook import Codebook, Quantising
 from alphamp.info.annealing.cooling import COLDEST, HOTTEST, cool
+from alphamp.info.annealing.coresets import coreset, coreset_size, with_exact_onset
 from alphamp.info.annealing.outcome import CAUSES, Clustering, describe
 from alphamp.info.annealing.relocation import finish, relocate
 from alphamp.info.compiling import sized_jit
 from alphamp.info.failures import reported, status_of
+from alphamp.numerics.modules import with_fields
 from alphamp.numerics.primitives import array_module, is_traced
 from alphamp.numerics.sequential import undifferentiated
 from alphamp.solvers.converge import Converge
@@ -122,12 +124,18 @@ def _search(
     has_births: bool,
 ) -> tuple:
     final = jnp.maximum(price, COLDEST)
-    book, history = cool(cloud, final, most, slots, bits, limits)
-    problem = Quantising.near(book, cloud, None if is_hard else final, price if is_hard else final)
+    # Hard clusters of many points are found on samples of them, and only finished on all.
+    size = coreset_size(len(cloud.p), slots) if is_hard else None
+    one = Codebook(jnp.zeros_like(cloud.middle)[None], jnp.ones_like(cloud.p[:1]))
+    some = coreset(cloud, one, size, bits) if size else cloud
+    book, history = cool(some, final, most, slots, bits, limits)
+    if size:
+        some, history = coreset(cloud, book, size, bits), with_exact_onset(history, cloud, bits)
+    problem = Quantising.near(book, some, None if is_hard else final, price if is_hard else final)
     if has_births:
         book = grow(problem, book, bits, limits)
-    book = relocate(problem, book, most, bits, limits)
-    return finish(problem, book, limits), problem.unit, history
+    book, moves = relocate(problem, book, most, bits, limits)
+    return finish(with_fields(problem, cloud=cloud), book, limits), problem.unit, history, moves
 
 
 @functools.partial(sized_jit, static_argnums=(5, 6, 7))
@@ -148,12 +156,12 @@ def _anneal(
         is_valid = cloud.is_valid & (price >= 0) & solver.is_valid()
         scaled = jnp.minimum(jnp.where(is_valid, price, 0) / cloud.scale / cloud.scale, HOTTEST)
         arguments = cloud, scaled, most, bits, limits
-        rest, unit, history = undifferentiated(search, slots * len(cloud.p), *arguments)
+        rest, unit, history, moves = undifferentiated(search, slots * len(cloud.p), *arguments)
         temperature = None if is_hard else jnp.maximum(scaled, COLDEST)
         problem = Quantising(cloud, temperature, scaled, None, unit)
         # Hard assignments are constants, so one more update carries the whole derivative.
         x = rest.x if is_hard else with_implicit_gradient(problem, rest, solver, limits, throw)
         status = status_of(is_valid, rest.converged)
-        return describe(problem, x, history, sample.origin, price, status)
+        return describe(problem, x, history, moves, sample.origin, price, status)
 
     return jax.vmap(at)(prices) if prices.ndim else at(prices)

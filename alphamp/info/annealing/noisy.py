@@ -83,8 +83,6 @@ def _design(sample: Sample, counts: jax.Array, bits: jax.Array, solver: Converge
     arguments = cloud, channel, bits, limits_of(solver, zero.dtype)
     rest, unit = undifferentiated(_search, len(channel) * len(cloud.p), *arguments)
     history = History(jnp.zeros_like(channel[0]), jnp.full(len(channel), -1))
-    problem, status = (
-        Quantising(cloud, None, zero, channel, unit),
-        status_of(is_valid, rest.converged),
-    )
-    return describe(problem, rest.x, history, sample.origin, zero, status)
+    problem, moves = Quantising(cloud, None, zero, channel, unit), jnp.full((0, 2), -1)
+    status = status_of(is_valid, rest.converged)
+    return describe(problem, rest.x, history, moves, sample.origin, zero, status)

@@ -30,6 +30,9 @@ class Clustering(Placed):
         price: the temperature, or the price of an entropy-constrained quantiser.
         critical_temperatures: (clusters - 1,) where each split happened, falling; 0 if it did not.
         parents: split i made cluster i + 1 from cluster `parents[i]`; -1 if it did not happen.
+        relocations: (4 * clusters, 2) the moves made after cooling, in order. Row (j, k) dropped
+            cluster j and made half of cluster k the new j; k is -1 if j stayed unused. The rows
+            after the last move are -1.
     """
 
     offsets: jax.Array
@@ -41,6 +44,7 @@ class Clustering(Placed):
     price: jax.Array
     critical_temperatures: jax.Array
     parents: jax.Array
+    relocations: jax.Array
     channel: jax.Array | None
 
     @property
@@ -81,6 +85,7 @@ def describe(
     problem: Quantising,
     x: jax.Array,
     history: History,
+    moves: jax.Array,
     origin: jax.Array,
     price: jax.Array,
     status: jax.Array,
@@ -108,6 +113,7 @@ def describe(
         price=price,
         critical_temperatures=history.temperatures[1:] * cloud.scale * cloud.scale,
         parents=history.parents[1:],
+        relocations=moves,
         channel=problem.channel,
     )
     return sealed(result)

@@ -18,6 +18,7 @@ from alphamp.solvers.iteration import Limits
 from alphamp.solvers.momentum import Rest, select, spare_steps
 
 _PATIENCE = 16  # trials in a row that may fail
+_MOVES_A_CLUSTER = 4
 
 
 def _prospects(
@@ -45,13 +46,15 @@ class _Trials(NamedTuple):
     objective: jax.Array
     prospects: jax.Array
     steps: jax.Array
+    moves: jax.Array
     failures: jax.Array
     turn: jax.Array
 
 
 def relocate(
     problem: Quantising, book: Codebook, most: jax.Array, bits: jax.Array, limits: Limits
-) -> Codebook:
+) -> tuple[Codebook, jax.Array]:
+    """Also the moves kept, as rows of (cluster dropped, cluster split or -1), padded with -1."""
     own = jnp.arange(len(book.masses))
     # Soft clusters that had room to split are where annealing should leave them.
     is_short = problem.temperature is None or book.is_live.sum() >= most
@@ -60,7 +63,8 @@ def relocate(
         dropped, parent = jnp.divmod(old.prospects.argmax(), len(own))
         is_dropped = (own == dropped) & (old.turn > 0)
         book = old.book._replace(masses=jnp.where(is_dropped, 0, old.book.masses))
-        book = split(book, jnp.where(is_dropped & (parent != dropped), parent, -1), old.steps)
+        move = jnp.stack([dropped, jnp.where(parent != dropped, parent, -1)])
+        book = split(book, jnp.where(is_dropped, move[1], -1), old.steps)
         book = book._replace(masses=book.masses / book.masses.sum())
         book, rest = problem.settled(book, brief(limits))
         helps = rest.objective + 1e-5 * abs(rest.objective) < old.objective
@@ -72,16 +76,24 @@ def relocate(
         )
         book, objective = select(helps, (book, rest.objective), (old.book, old.objective))
         failures = jnp.where(helps, 0, old.failures + 1)
-        return _Trials(book, objective, prospects, steps, failures, old.turn + 1)
+        is_next = (jnp.arange(len(old.moves)) == _count(old.moves)) & helps & (old.turn > 0)
+        moves = jnp.where(is_next[:, None], move, old.moves)
+        return _Trials(book, objective, prospects, steps, moves, failures, old.turn + 1)
 
     def is_running(trials: _Trials) -> jax.Array:
         has_hope = (trials.failures < _PATIENCE) & (trials.prospects.max() > -jnp.inf)
-        return is_short & has_hope & (trials.turn < _PATIENCE * (most + 4))
+        return is_short & has_hope & (_count(trials.moves) < _MOVES_A_CLUSTER * most)
 
     zero, dtype = jnp.int32(0), book.masses.dtype
     blank = jnp.zeros((len(own), len(own)), dtype), jnp.zeros_like(book.centres)
-    first = _Trials(book, jnp.array(jnp.inf, dtype), *blank, zero, zero)
-    return lax.while_loop(is_running, trial, first).book
+    moves = jnp.full((_MOVES_A_CLUSTER * len(own), 2), -1, own.dtype)
+    first = _Trials(book, jnp.array(jnp.inf, dtype), *blank, moves, zero, zero)
+    end = lax.while_loop(is_running, trial, first)
+    return end.book, end.moves
+
+
+def _count(moves: jax.Array) -> jax.Array:
+    return (moves[:, 0] >= 0).sum()
 
 
 def finish(problem: Quantising, book: Codebook, limits: Limits) -> Rest:
