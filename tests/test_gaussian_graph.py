@@ -137,3 +137,9 @@ def test_gradients_match_differences(float64):
 def test_mistakes_are_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_predicting_one_variable_gives_its_own_belief():
+    beliefs = amp.GaussianBeliefs(*[None] * 8, np.array([1.0, 5]), np.array([2.0, 3]), ())
+    alone, lead = beliefs.predict([[1]]), beliefs.predict([[1, 0]])
+    assert (alone.mean, alone.variance, lead.mean, lead.variance) == (5, 3, 4, 5)

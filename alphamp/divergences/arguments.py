@@ -7,20 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from alphamp.numerics.intake import real_values
 from alphamp.numerics.primitives import is_traced
 
 
 def real_array(values: Any, name: str) -> Any:
     """`values` as floats of at least 32 bits. Host data stays on the host, and keeps its digits."""
-    if is_traced(values):
-        values = jnp.asarray(values)
-    elif not isinstance(values, jax.Array):
-        given, values = values, np.asarray(values.toarray() if hasattr(values, "nnz") else values)
-        if values.dtype.kind not in "biufV":  # NumPy files bfloat16 under V
-            what = values.dtype if isinstance(given, np.ndarray | list) else type(given).__name__
-            raise TypeError(f"{name} must hold real numbers, not {what}")
-    if values.dtype.kind == "c":
-        raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
+    values = real_values(values.toarray() if hasattr(values, "nnz") else values, name)
     if values.dtype.kind in "biu" or values.dtype.itemsize > 8:
         return values.astype(float)
     return values if values.dtype.itemsize >= 4 else values.astype(np.float32)

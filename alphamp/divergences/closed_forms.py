@@ -13,8 +13,9 @@ import numpy as np
 from jax import lax
 
 from alphamp.divergences.normal import Gaussian, signature, whiten
-from alphamp.divergences.special import log1p_over, product
+from alphamp.divergences.special import log1p_over
 from alphamp.numerics.elementary import scaled_expm1
+from alphamp.numerics.products import product
 
 Member = tuple[jax.Array, jax.Array]  # a mean and a scale
 

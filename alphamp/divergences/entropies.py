@@ -15,8 +15,9 @@ from alphamp.divergences.arguments import unless_nan
 from alphamp.divergences.masses import Masses, MassTable, fault_in
 from alphamp.divergences.measures import GAUSSIAN_FAULT, operand
 from alphamp.divergences.normal import Gaussian, log_volume, signature
-from alphamp.divergences.special import product, summed
 from alphamp.divergences.tables import alpha_terms
+from alphamp.numerics.primitives import materialise
+from alphamp.numerics.products import product
 
 Variables = int | Sequence[int]
 
@@ -64,16 +65,17 @@ def _measure(given: Any, name: str, log: bool, rank: int, chosen: Any, mutual: b
 def _of_table(table: MassTable, rank: int, given: tuple[int, ...], mutual: bool) -> jax.Array:
     axes = tuple(range(-rank, 0))
     p = table.masses(table.entries.dtype, axes)
+    # XLA would fuse these few operations into the sum, and take ten times as long.
     if not given:
-        return 0 - summed(p.value * p.log, axes)
+        return 0 - materialise(p.value * p.log).sum(axes)
     rows, columns = (Masses.of(p.value.sum(axis, keepdims=True)) for axis in (-1, -2))
     if not mutual:
         known = (rows, columns)[given[0]]
-        return summed(p.value * jnp.where(p.live, known.log - p.log, 0), axes)
+        return materialise(p.value * jnp.where(p.live, known.log - p.log, 0)).sum(axes)
     # A margin that underflowed has nothing to add.
     live = rows.live & columns.live
     apart = Masses(rows.value * columns.value, rows.log + columns.log, live)
-    return summed(alpha_terms(p._replace(live=p.live & live), apart, 1), axes)
+    return alpha_terms(p._replace(live=p.live & live), apart, 1).sum(axes)
 
 
 @jax.jit(static_argnums=(1, 2))

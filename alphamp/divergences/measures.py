@@ -15,7 +15,7 @@ from alphamp.divergences import closed_forms, tables
 from alphamp.divergences.arguments import checked_alpha, real_array, unless_nan
 from alphamp.divergences.masses import MassTable, as_table, fault_in
 from alphamp.divergences.normal import Gaussian, as_gaussian
-from alphamp.divergences.special import safe_sqrt, summed
+from alphamp.divergences.special import safe_sqrt
 from alphamp.numerics.primitives import is_traced
 
 GAUSSIAN_FAULT = "a Gaussian is not finite, or has a scale of 0 or beyond this precision's range"
@@ -121,5 +121,5 @@ def _between(kind: str, p: Any, q: Any, alpha: Any) -> jax.Array:
     if kind == "renyi":
         return tables.renyi(p, q, alpha)
     if kind == "jensen_shannon":
-        return summed(tables.jensen_shannon_terms(p, q))
-    return summed(tables.alpha_terms(p, q, 1 if kind == "kl" else alpha))
+        return tables.jensen_shannon_terms(p, q).sum(-1)
+    return tables.alpha_terms(p, q, 1 if kind == "kl" else alpha).sum(-1)

@@ -10,8 +10,8 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from alphamp.divergences.arguments import real_array
-from alphamp.divergences.special import product
 from alphamp.numerics.primitives import array_module, is_traced, on_device
+from alphamp.numerics.products import product
 
 
 class Gaussian(eqx.Module):

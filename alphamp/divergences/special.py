@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from alphamp.numerics.elementary import divide, scaled_log1p
-from alphamp.numerics.primitives import materialise
 
 REMAINDER_REACH = 0.5
 NEAR = 0.28  # `scaled_log1p(x, alpha)` holds for |alpha * x| below this
@@ -31,12 +30,3 @@ def log1p_over(x: jax.Array, alpha: Any, log1p: jax.Array) -> jax.Array:
 def safe_sqrt(x: jax.Array) -> jax.Array:
     """A square root whose slope at 0 is 0."""
     return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
-
-
-def summed(terms: jax.Array, axes: Any = -1, keepdims: bool = False) -> jax.Array:
-    """A sum of terms that are written out first. XLA's fused sums are up to ten times slower."""
-    return materialise(terms).sum(axes, keepdims=keepdims)
-
-
-def product(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.matmul(a, b, precision="highest")

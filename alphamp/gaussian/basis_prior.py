@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from alphamp.gaussian.prior import Marginals, Prior, correlation, indefiniteness_allowed
-from alphamp.numerics.cholesky import cholesky, dot, full_inverse, triangular_inverse
+from alphamp.numerics.cholesky import cholesky, full_inverse, triangular_inverse
+from alphamp.numerics.products import product
 
 
 @jax.custom_jvp
@@ -31,17 +32,17 @@ def _posterior(unit: jax.Array, information: jax.Array) -> tuple[jax.Array, ...]
 def _posterior_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     information, (d_unit, d_information) = primals[1], tangents
     found = cov, gain, _, is_proper = _posterior(*primals)
-    spread, weighted = dot(dot(gain, d_unit), gain.T), dot(cov, d_information)
+    spread, weighted = product(product(gain, d_unit), gain.T), product(cov, d_information)
     return found, (
-        spread - dot(weighted, cov),
-        -dot(spread, information) - dot(weighted, gain),
-        (dot(information, gain) * d_unit).sum() + (cov * d_information).sum(),
+        spread - product(weighted, cov),
+        -product(spread, information) - product(weighted, gain),
+        (product(information, gain) * d_unit).sum() + (cov * d_information).sum(),
         jnp.zeros_like(is_proper),
     )
 
 
 def _quadratic(rows: jax.Array, cov: jax.Array) -> jax.Array:
-    return jnp.maximum((dot(rows, cov) * rows).sum(1), 0)
+    return jnp.maximum((product(rows, cov) * rows).sum(1), 0)
 
 
 class BasisPrior(Prior):
@@ -63,19 +64,21 @@ class BasisPrior(Prior):
             values, vectors = jnp.diagonal(scaled), jnp.eye(len(cov), dtype=cov.dtype)
         else:
             vectors = jnp.linalg.eigh(scaled)[1]
-            values = (vectors * dot(scaled, vectors)).sum(0)  # more accurate where they are small
+            values = (vectors * product(scaled, vectors)).sum(
+                0
+            )  # more accurate where they are small
         lengths = jnp.sqrt(jnp.where(values > 2 * eps, values, eps * eps))
         basis, dual = sd[:, None] * vectors * lengths, (vectors / lengths).T / sd
         features = basis
         if design is not None:
             # Nearly orthogonal features keep their digits in the normal equations.
-            features = dot(lax.stop_gradient(design), basis)
-            turn = jnp.linalg.eigh(dot(features.T, features))[1]
+            features = product(lax.stop_gradient(design), basis)
+            turn = jnp.linalg.eigh(product(features.T, features))[1]
             # Directions of no variance must stay apart, or their dual would swamp the others.
             turn = jnp.where(values.min() > eps**0.5, turn, jnp.eye(len(cov), dtype=cov.dtype))
-            basis, dual = dot(basis, turn), dot(turn.T, dual)
-            features = dot(design, basis)
-        unit = jnp.eye(len(cov), dtype=cov.dtype) + dot(dot(dual, cov - fixed), dual.T)
+            basis, dual = product(basis, turn), product(turn.T, dual)
+            features = product(design, basis)
+        unit = jnp.eye(len(cov), dtype=cov.dtype) + product(product(dual, cov - fixed), dual.T)
         variance, least = (features**2).sum(1), values.min()
         rounding = jnp.where((design is None) & (least < 100 * eps), eps * variance, 0)
         return cls(mean, basis, dual, unit, features, least, lax.stop_gradient(rounding))
@@ -88,15 +91,15 @@ class BasisPrior(Prior):
         return self.least_eigenvalue >= -indefiniteness_allowed(len(self.basis))
 
     def _information(self, precision: jax.Array) -> jax.Array:
-        return dot(self.features.T, precision[:, None] * self.features)
+        return product(self.features.T, precision[:, None] * self.features)
 
     def marginals(self, precision: jax.Array, shift: jax.Array, factor: Any = None) -> Marginals:
         cov, gain, log_det, is_proper = _posterior(self.unit, self._information(precision))
-        pull = dot(shift - precision * self.mean, self.features)
-        w = dot(cov, pull)
-        mean = self.mean + dot(self.features, w)
+        pull = product(shift - precision * self.mean, self.features)
+        w = product(cov, pull)
+        mean = self.mean + product(self.features, w)
         variance = _quadratic(self.features, cov)
-        log_mass = -(dot(w, dot(pull, gain)) + log_det) / 2
+        log_mass = -(product(w, product(pull, gain)) + log_det) / 2
         force = shift - precision * mean
         rest = 1 - precision * variance
         blur = jnp.abs(self.rounding * precision * jnp.clip(rest, 0, 1)) * is_proper
@@ -104,22 +107,24 @@ class BasisPrior(Prior):
 
     def posterior_cov(self, precision: jax.Array) -> jax.Array:
         cov = _posterior(self.unit, self._information(precision))[0]
-        return dot(dot(self.basis, cov), self.basis.T)
+        return product(product(self.basis, cov), self.basis.T)
 
     def posterior_shift(self, precision: jax.Array, shift: jax.Array) -> jax.Array:
         """The change of x's mean."""
         cov = _posterior(self.unit, self._information(precision))[0]
-        return dot(self.basis, dot(cov, dot(shift - precision * self.mean, self.features)))
+        return product(
+            self.basis, product(cov, product(shift - precision * self.mean, self.features))
+        )
 
     def spread(self, precision: jax.Array, design: jax.Array) -> jax.Array:
         """The posterior variances of design @ x."""
         cov = _posterior(self.unit, self._information(precision))[0]
-        return _quadratic(dot(design, self.basis), cov)
+        return _quadratic(product(design, self.basis), cov)
 
     def explained(
         self, precision: jax.Array, shift: jax.Array, cross: jax.Array
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
-        information, cross = self._information(precision), dot(cross, self.dual.T)
+        information, cross = self._information(precision), product(cross, self.dual.T)
         gain = _posterior(self.unit, information)[1]
-        pull = dot(dot(shift - precision * self.mean, self.features), gain)
-        return dot(cross, pull), cross, dot(dot(information, gain), cross.T)
+        pull = product(product(shift - precision * self.mean, self.features), gain)
+        return product(cross, pull), cross, product(product(information, gain), cross.T)

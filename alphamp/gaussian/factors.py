@@ -118,7 +118,7 @@ class Projected(GaussianFactor):
         return Sent(precision, shift, tilt.log_mean, tilt.is_proper)
 
 
-def _difference_unless(weights: ArrayLike | None, scopes: Any) -> Any:
+def difference_unless(weights: ArrayLike | None, scopes: Any) -> Any:
     if weights is not None:
         return weights
     if np.shape(scopes)[-1:] not in ((1,), (2,)):
@@ -140,7 +140,7 @@ class Linear(Projected):
         value: ArrayLike = 0.0,
         variance: ArrayLike = 0.0,
     ) -> None:
-        super().__init__(scopes, _difference_unless(weights, scopes), Gaussian(value, variance))
+        super().__init__(scopes, difference_unless(weights, scopes), Gaussian(value, variance))
         is_alone = (self.scopes >= 0).sum(1) < 2
         if not is_traced(variance) and np.any(is_alone & (np.asarray(variance) == 0)):
             raise ValueError(
@@ -159,7 +159,7 @@ class GreaterThan(Projected):
         variance: ArrayLike = 0.0,
     ) -> None:
         likelihood = Interval(margin, variance=variance)
-        super().__init__(scopes, _difference_unless(weights, scopes), likelihood)
+        super().__init__(scopes, difference_unless(weights, scopes), likelihood)
 
 
 class Within(Projected):
@@ -175,7 +175,7 @@ class Within(Projected):
         margin = as_parameter(margin, "margin")
         with jax.ensure_compile_time_eval():
             likelihood = Interval(-margin, margin, variance)
-        super().__init__(scopes, _difference_unless(weights, scopes), likelihood)
+        super().__init__(scopes, difference_unless(weights, scopes), likelihood)
 
 
 class Coupling(GaussianFactor):

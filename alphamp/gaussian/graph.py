@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from alphamp.factors.arrays import as_parameter
 from alphamp.gaussian.checks import Condition, finite, values_of
-from alphamp.gaussian.factors import GaussianFactor, Projected, checked_scopes
+from alphamp.gaussian.factors import GaussianFactor, Projected, checked_scopes, difference_unless
 from alphamp.gaussian.groups import Group, is_log_concave
 from alphamp.gaussian.messages import MessageProblem, first_guess
 from alphamp.gaussian.predictive import Predictive
@@ -34,11 +34,12 @@ class GaussianBeliefs(Result):
     variance: jax.Array
     messages: tuple[tuple[jax.Array, jax.Array], ...]
 
-    def predict(self, scopes: ArrayLike, weights: ArrayLike = (1.0, -1.0)) -> Predictive:  # pyright: ignore[reportArgumentType]
-        """Weighted sums of the variables in (m, arity) scopes; by default, differences."""
+    def predict(self, scopes: ArrayLike, weights: ArrayLike | None = None) -> Predictive:
+        """Weighted sums over (m, arity) scopes. By default a pair's difference, or one variable."""
         indices, size = checked_scopes(scopes, "predict").array, self.mean.shape[-1]
         _check_range(indices, size, "predict")
-        w = jnp.where(indices >= 0, as_parameter(weights, "weights"), 0)
+        w = as_parameter(difference_unless(weights, indices), "weights")
+        w = jnp.where(indices >= 0, w, 0)
         mean, variance = w * self.mean[..., indices], w * w * self.variance[..., indices]
         return Predictive(mean.sum(-1), variance.sum(-1))
 

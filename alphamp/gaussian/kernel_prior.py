@@ -15,13 +15,13 @@ from alphamp.gaussian.prior import Marginals, Prior, correlation, indefiniteness
 from alphamp.numerics.cholesky import (
     cholesky,
     cholesky_solve,
-    dot,
     full_inverse,
     jittered_cholesky,
     triangular_inverse,
     with_diagonal,
 )
 from alphamp.numerics.primitives import for_all_members
+from alphamp.numerics.products import product
 
 
 class _Factor(NamedTuple):
@@ -56,7 +56,7 @@ def _solve(cov: jax.Array, precision: jax.Array, factor: _Factor, rhs: jax.Array
     shape = (-1, *(1,) * (rhs.ndim - 1))
     root = factor.root.reshape(shape)
     return lax.custom_linear_solve(
-        lambda x: x + precision.reshape(shape) * dot(cov, x),
+        lambda x: x + precision.reshape(shape) * product(cov, x),
         rhs,
         lambda _, y: root * cholesky_solve(factor.upper, y / root),
         lambda _, y: cholesky_solve(factor.upper, y * root) / root,
@@ -75,8 +75,8 @@ def _matrices(cov: jax.Array, precision: jax.Array, factor: _Factor) -> tuple[ja
 def _matrices_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     (_, precision, _), (d_cov, d_precision, _) = primals, tangents
     gain, posterior = _matrices(*primals)
-    spread, weighted = dot(dot(gain, d_cov), gain.T), posterior * d_precision
-    slopes = -spread * precision - dot(weighted, gain), spread - dot(weighted, posterior)
+    spread, weighted = product(product(gain, d_cov), gain.T), posterior * d_precision
+    slopes = -spread * precision - product(weighted, gain), spread - product(weighted, posterior)
     return (gain, posterior), slopes
 
 
@@ -93,10 +93,13 @@ def _diagonals_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     gain, posterior = _matrices(*primals)
     slopes: list[Any] = [jnp.zeros_like(x) for x in (variance, rest, log_det)]
     if d_precision is not None:
-        by_sites = dot(posterior * posterior, d_precision), dot(posterior * gain.T, d_precision)
-        slopes = [-by_sites[0], -by_sites[1], dot(variance, d_precision)]
+        by_sites = (
+            product(posterior * posterior, d_precision),
+            product(posterior * gain.T, d_precision),
+        )
+        slopes = [-by_sites[0], -by_sites[1], product(variance, d_precision)]
     if d_cov is not None:
-        spread = (dot(gain, d_cov) * gain).sum(1)
+        spread = (product(gain, d_cov) * gain).sum(1)
         by_cov = spread, -precision * spread, (precision[:, None] * gain * d_cov).sum()
         slopes = list(map(jnp.add, slopes, by_cov))
     return (variance, rest, log_det), tuple(slopes)
@@ -129,8 +132,8 @@ class KernelPrior(Prior):
         # A site that outweighs the prior says more accurately where the mean is.
         rules = precision * self.variance > 1
         by_site = (shift - force) / jnp.where(rules, precision, 1)
-        mean = jnp.where(rules, by_site, self.mean + dot(self.cov, force))
-        log_mass = -(dot(force, mean - self.mean) + log_det) / 2
+        mean = jnp.where(rules, by_site, self.mean + product(self.cov, force))
+        log_mass = -(product(force, mean - self.mean) + log_det) / 2
         rounding = jnp.finfo(mean.dtype).eps + factor.jitter
         blur = lax.stop_gradient(rounding * self.variance * precision * rest)
         return Marginals(mean, variance, rest, force, log_mass, jnp.isfinite(log_mass), blur)
@@ -143,4 +146,8 @@ class KernelPrior(Prior):
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         factor = self.factor(precision)
         force = _solve(self.cov, precision, factor, shift - precision * self.mean)
-        return dot(cross, force), cross, _solve(self.cov, precision, factor, (cross * precision).T)
+        return (
+            product(cross, force),
+            cross,
+            _solve(self.cov, precision, factor, (cross * precision).T),
+        )

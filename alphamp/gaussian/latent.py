@@ -20,7 +20,7 @@ from alphamp.gaussian.prior import Prior
 from alphamp.gaussian.problem import GaussianModel, Outcome, Solvable
 from alphamp.gaussian.sites import SiteProblem, site_problem
 from alphamp.gaussian.tilt import Power
-from alphamp.numerics.cholesky import dot
+from alphamp.numerics.products import product
 
 # A solve holds about ten matrices of this side.
 LARGEST_DENSE = 16_384
@@ -113,15 +113,15 @@ class LatentGaussian(GaussianModel, Solvable):
 
     def times_cov(self, rows: jax.Array) -> jax.Array:
         cov = self.covariance()
-        return rows * cov if cov.ndim == 1 else dot(rows, cov)
+        return rows * cov if cov.ndim == 1 else product(rows, cov)
 
     def prior(self) -> Prior:
         design, cov = self.design, self.covariance()
-        mean = self.mean if design is None else dot(design, self.mean)
+        mean = self.mean if design is None else product(design, self.mean)
         if not self.has_few_sites:
             return BasisPrior.of(mean, cov, design)
         if design is not None:
-            cov = dot(self.times_cov(design), design.T)
+            cov = product(self.times_cov(design), design.T)
         if self.likelihood.is_log_concave:
             return KernelPrior(mean, cov if cov.ndim == 2 else jnp.diag(cov))
         return BasisPrior.of(mean, cov, None)

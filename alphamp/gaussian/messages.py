@@ -12,7 +12,7 @@ from alphamp.gaussian import cavities
 from alphamp.gaussian.densities import log_normal
 from alphamp.gaussian.factors import Projected
 from alphamp.gaussian.groups import Group, Messages
-from alphamp.gaussian.problem import TURNS, Estimate, Propagation, tied
+from alphamp.gaussian.propagation import TURNS, Estimate, Propagation, tied
 from alphamp.gaussian.wiring import Wiring
 from alphamp.numerics.primitives import stationary
 from alphamp.solvers.converge import Converge

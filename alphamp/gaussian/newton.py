@@ -13,8 +13,9 @@ from jax import lax
 
 from alphamp.gaussian.kernel_prior import KernelPrior
 from alphamp.gaussian.prior import Marginals
-from alphamp.numerics.cholesky import dot, with_diagonal
+from alphamp.numerics.cholesky import with_diagonal
 from alphamp.numerics.primitives import for_all_members
+from alphamp.numerics.products import product
 from alphamp.solvers.problem import damp
 
 # With fewer sites, plain steps take less time than this takes to compile.
@@ -34,7 +35,7 @@ class _Expansion(NamedTuple):
         precision, shift = x.precision - origin.precision, x.shift - origin.shift
 
         def through(links: jax.Array, changes: jax.Array) -> jax.Array:
-            return dot(links, changes.astype(links.dtype)).astype(changes.dtype)
+            return product(links, changes.astype(links.dtype)).astype(changes.dtype)
 
         pull = through(self.links, shift - precision * x.mean) + self.variance * shift
         mean = (self.mean + pull) / (1 + self.variance * precision)

@@ -10,9 +10,10 @@ from jax.typing import ArrayLike
 
 from alphamp.factors.arrays import as_parameter
 from alphamp.gaussian.predictive import Predictive
-from alphamp.gaussian.problem import Result, as_reported, frozen_unless, in_one_dtype
-from alphamp.numerics.cholesky import dot
+from alphamp.gaussian.problem import Result, as_reported, in_one_dtype
 from alphamp.numerics.meshes import mesh_jit
+from alphamp.numerics.products import product
+from alphamp.solvers.status import frozen_unless
 
 
 class LatentPosterior(Result):
@@ -92,7 +93,7 @@ def _query(function: Callable, posterior: LatentPosterior, *arguments: jax.Array
 def _explained(model: Any, sites: tuple, cross: jax.Array) -> tuple[jax.Array, ...]:
     """`Prior.explained`, for a covariance with x."""
     if model.design is not None and model.has_few_sites:
-        cross = dot(cross, model.design.T)
+        cross = product(cross, model.design.T)
     return model.prior().explained(*sites, cross)
 
 
@@ -111,7 +112,7 @@ def _cov(model: Any, sites: tuple) -> jax.Array:
         cov = model.prior().posterior_cov(sites[0])
     else:
         cov = model.covariance()
-        cov = (jnp.diag(cov) if cov.ndim == 1 else cov) - dot(*_explained_x(model, sites)[1:])
+        cov = (jnp.diag(cov) if cov.ndim == 1 else cov) - product(*_explained_x(model, sites)[1:])
     return (cov + cov.T) / 2
 
 
@@ -128,9 +129,11 @@ def _remaining(variance: jax.Array, left: jax.Array, right: jax.Array) -> jax.Ar
 
 def _at_rows(model: Any, sites: tuple, design: jax.Array) -> Predictive:
     if not model.has_few_sites:
-        return Predictive(dot(design, _mean(model, sites)), model.prior().spread(sites[0], design))
+        return Predictive(
+            product(design, _mean(model, sites)), model.prior().spread(sites[0], design)
+        )
     cross = model.times_cov(design)
-    return _at_points(model, sites, cross, dot(design, model.mean), (cross * design).sum(1))
+    return _at_points(model, sites, cross, product(design, model.mean), (cross * design).sum(1))
 
 
 def _at_points(

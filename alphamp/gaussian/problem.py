@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,101 +10,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from alphamp.gaussian.checks import Checked, is_valid
+from alphamp.gaussian.propagation import Propagation
 from alphamp.gaussian.tilt import Power
 from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.modules import one_line
-from alphamp.numerics.primitives import stationary
-from alphamp.solvers.converge import DEFAULT_MAX_STEPS, Converge
-from alphamp.solvers.implicit import attach_implicit_gradient
-from alphamp.solvers.iteration import Limits, iterate
-from alphamp.solvers.ladder import Rung, ladder
-from alphamp.solvers.problem import Policy, Problem, Solution, State, default_tolerance
-from alphamp.solvers.status import Status
+from alphamp.solvers.converge import Converge
+from alphamp.solvers.status import Status, frozen_unless
 from alphamp.solvers.unroll import Unroll
 
 LARGEST_ALPHA = 1e4
-TURNS = 8  # in a sequential sweep; sites take them in rotation
-
-
-class Estimate(NamedTuple):
-    arrays: Any  # what the model's kind of result keeps
-    log_z: jax.Array
-    improper: Any
-    lowered: Any
-    far_tails: Any
-
-
-class Propagation(Problem):
-    """EP's fixed point, for one model and its alphas."""
-
-    may_drift = False
-    default_steps: ClassVar[int] = DEFAULT_MAX_STEPS
-
-    @abc.abstractmethod
-    def start(self, init: Any, may_guess: bool) -> State: ...
-
-    @abc.abstractmethod
-    def obstacle(self) -> jax.Array:
-        """A `Status`: why there is no answer, if that shows before solving."""
-
-    @abc.abstractmethod
-    def estimate(self, solution: Solution, is_fixed_point: bool) -> Estimate: ...
-
-    def prepared(self, init: Any, solver: Converge, limits: Limits) -> tuple[Self, State, Any]:
-        """For `Converge`: a problem with the same fixed points, its start, and the steps spent."""
-        return self, lax.stop_gradient(self).start(init, True), 0
-
-    def solve(
-        self, solver: Converge | Unroll, init: Any, may_run: Any, throw: bool
-    ) -> tuple[Solution, Estimate]:
-        if isinstance(solver, Unroll):
-            solution = solver.solve(self, self.start(init, False), throw)
-            return solution, self.estimate(solution, False)
-        init, solver = lax.stop_gradient((init, solver))
-        policy = lax.stop_gradient(self).policy()
-        dtype = policy.rounding.dtype
-        tol = jnp.asarray(default_tolerance(dtype) if solver.tol is None else solver.tol, dtype)
-        steps = self.default_steps if solver.max_steps is None else solver.max_steps
-        # EP's noise is a floor under the residual, which takes few steps to recognise.
-        quiet = jnp.asarray(solver.quiet_steps, jnp.int32) // 5 + 1
-        limits = Limits(tol, jnp.where(may_run, jnp.asarray(steps, jnp.int32), 0), quiet)
-        problem, start, spent = self.prepared(init, solver, limits)
-        rungs, left = _ladder(policy, solver), limits._replace(steps=limits.steps - spent)
-        end = iterate(lax.stop_gradient(problem), start, rungs, 0, left)
-        converged = end.converged & may_run
-        settings = rungs, end.rung, limits._replace(tol=tol + policy.rounding / 16)
-        x = attach_implicit_gradient(problem, end.x, converged, settings, throw=throw)
-        still = jax.tree.map(stationary, x)
-        solution = Solution(x, still, end.steps + spent, end.residual, converged, ~converged)
-        return solution, problem.estimate(solution, True)
-
-
-@jax.custom_jvp
-def tied(x: State) -> State:
-    """An update's result. JAX cannot transpose a linear solve unless all of it has a tangent."""
-    return x
-
-
-@tied.defjvp
-def _tied_jvp(primals: tuple, tangents: tuple) -> tuple[State, State]:
-    nothing = 0 * sum(leaf.ravel()[:1].sum() for leaf in jax.tree.leaves(tangents))
-    return tied(*primals), jax.tree.map(lambda tangent: tangent + nothing, tangents[0])
-
-
-def _ladder(policy: Policy, solver: Converge) -> jax.Array:
-    """The shared ladder's parallel rungs, and then sequential ones in place of a double loop."""
-    damping = solver.damping
-    damping = None if damping is None else jnp.where(solver.is_valid(), damping, 0)
-    rungs = ladder(policy, False, solver.schedule, damping, solver.accelerate)
-    if solver.schedule is not None:
-        return rungs
-    sequential = [
-        Rung(
-            TURNS - 1, usual if damping is None else damping, 0, 3, 16, leaps and solver.accelerate
-        )
-        for usual, leaps in ((0.5, True), (0.9, False))
-    ]
-    return jnp.concatenate([rungs, jnp.array(sequential, rungs.dtype)])
 
 
 class Solvable(Checked):
@@ -178,11 +92,6 @@ def as_reported(tree: Any, status: jax.Array) -> Any:
     """A member that failed adds no gradient, and one that has no answer reports zeros."""
     has_values = (status == Status.OK) | (status == Status.NOT_CONVERGED)
     return jax.tree.map(lambda x: jnp.where(has_values, x, 0), frozen_unless(status == 0, tree))
-
-
-def frozen_unless(flag: jax.Array, tree: Any) -> Any:
-    """Also stops a NaN on its way back, which a factor of zero would not."""
-    return jax.tree.map(lambda x: jnp.where(flag, x, lax.stop_gradient(x)), tree)
 
 
 def in_one_dtype(tree: Any) -> Any:

@@ -14,7 +14,7 @@ from alphamp.gaussian.kernel_prior import KernelPrior
 from alphamp.gaussian.likelihood import Likelihood
 from alphamp.gaussian.newton import FEWEST_SITES, head_start
 from alphamp.gaussian.prior import Marginals, Prior
-from alphamp.gaussian.problem import TURNS, Estimate, Propagation, tied
+from alphamp.gaussian.propagation import TURNS, Estimate, Propagation, tied
 from alphamp.gaussian.tilt import Landmarks, Power, times
 from alphamp.numerics.primitives import stationary
 from alphamp.numerics.truncation import LOG_ROOT_TWO_PI

@@ -1,19 +1,15 @@
 """Small forms that the algorithms share."""
 
-import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-from alphamp.numerics import elementary
+from alphamp.numerics import elementary, folding
 from alphamp.numerics.primitives import materialise
 
 TINY = 1e-30  # stands for a mass of zero under a logarithm or a root
 _NEGLIGIBLE = -50.0
-_FOLD = 8
-
-product = functools.partial(jnp.matmul, precision="highest")
 
 
 def safe_log(x: jax.Array) -> jax.Array:
@@ -26,15 +22,8 @@ def ratio(x: jax.Array, y: jax.Array) -> jax.Array:
 
 
 def fold(combine: Callable, rows: jax.Array) -> jax.Array:
-    """Reduce the first axis, eight slices at a time: XLA's own reduction is three times slower."""
-    while len(rows) > 1:
-        size = -(-len(rows) // _FOLD)
-        whole = len(rows) // size * size
-        folded = functools.reduce(combine, jnp.split(rows[:whole], whole // size))
-        if spare := len(rows) - whole:
-            folded = jnp.concatenate([combine(folded[:spare], rows[whole:]), folded[spare:]])
-        rows = materialise(folded)
-    return rows[0]
+    """Reduce the first axis."""
+    return materialise(folding.fold(combine, rows, 0))[0]
 
 
 def best_rows(scores: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from alphamp.info import inputs
-from alphamp.info.arithmetic import TINY, product, ratio, safe_log
+from alphamp.info.arithmetic import TINY, ratio, safe_log
 from alphamp.info.compiling import sized_jit
 from alphamp.info.failures import Causes, Result, reported, sealed, status_of
 from alphamp.numerics.primitives import stationary
+from alphamp.numerics.products import product
 from alphamp.numerics.sequential import undifferentiated
 from alphamp.solvers.momentum import Step, limits_of
 from alphamp.solvers.simplex import SimplexProblem, attach_sensitivity, minimise

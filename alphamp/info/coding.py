@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 
 from alphamp.info import inputs
-from alphamp.info.arithmetic import product, safe_log
+from alphamp.info.arithmetic import safe_log
 from alphamp.info.failures import Result
 from alphamp.numerics.elementary import divide, reciprocal
+from alphamp.numerics.products import product
 from alphamp.solvers.iteration import Limits
 from alphamp.solvers.momentum import Rest, Step, select
 from alphamp.solvers.simplex import LEAST_LOG_WEIGHT, SimplexProblem, minimise

@@ -3,12 +3,13 @@
 import jax
 import jax.numpy as jnp
 
-from alphamp.info.arithmetic import TINY, gibbs, product, ratio, safe_log
+from alphamp.info.arithmetic import TINY, gibbs, ratio, safe_log
 from alphamp.info.duplicates import merger
 from alphamp.info.failures import Result
 from alphamp.info.tables import Joint
 from alphamp.numerics import elementary
 from alphamp.numerics.primitives import materialise
+from alphamp.numerics.products import product
 from alphamp.solvers.momentum import Descent, Step
 from alphamp.solvers.problem import default_tolerance
 

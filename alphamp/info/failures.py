@@ -5,10 +5,9 @@ from typing import Any, NamedTuple, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from alphamp.numerics.modules import one_line
-from alphamp.solvers.status import InferenceError, Status, checked_result
+from alphamp.solvers.status import InferenceError, Status, checked_result, frozen_unless
 
 
 class InvalidInputError(InferenceError, ValueError):
@@ -59,12 +58,9 @@ def status_of(is_valid: Any, converged: Any) -> jax.Array:
 
 def sealed(result: R) -> R:
     """One solve's result, with no gradient if it failed, and NaN if its input was invalid."""
-
-    def seal(x: jax.Array) -> jax.Array:
-        x = jnp.where(result.converged, x, lax.stop_gradient(x))
-        return jnp.where(result.status == Status.INVALID_INPUT, jnp.nan, x)
-
-    return jax.tree.map(lambda x: seal(x) if eqx.is_inexact_array(x) else x, result)
+    floats, others = eqx.partition(frozen_unless(result.converged, result), eqx.is_inexact_array)
+    is_invalid = result.status == Status.INVALID_INPUT
+    return eqx.combine(jax.tree.map(lambda x: jnp.where(is_invalid, jnp.nan, x), floats), others)
 
 
 def reported(result: R, causes: Causes, throw: bool) -> R:

@@ -8,10 +8,11 @@ import numpy as np
 import scipy.sparse.linalg
 
 from alphamp.info import inputs
-from alphamp.info.arithmetic import TINY, product, ratio
+from alphamp.info.arithmetic import TINY, ratio
 from alphamp.info.bottlenecks import CAUSES
 from alphamp.info.failures import Result, reported, sealed, status_of
 from alphamp.info.tables import Sparse, joint_table
+from alphamp.numerics.products import product
 
 
 class _Onset(Result):

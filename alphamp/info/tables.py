@@ -10,9 +10,10 @@ import scipy.sparse
 from jax.typing import ArrayLike
 
 from alphamp.info import inputs
-from alphamp.info.arithmetic import product, ratio, safe_log
+from alphamp.info.arithmetic import ratio, safe_log
 from alphamp.info.failures import InvalidInputError
 from alphamp.numerics.modules import one_line
+from alphamp.numerics.products import product
 
 # A matrix product is so much faster than gathers that only a large, thin table stays sparse.
 _ALWAYS_DENSE, _DENSE_SHARE = 2**20, 0.02
@@ -39,9 +40,17 @@ def count_pairs(x: ArrayLike, y: ArrayLike) -> Pairs:
     for name, samples in (("x", x), ("y", y)):
         for place in np.flatnonzero(samples != samples):
             raise InvalidInputError(f"{name}[{place}] is NaN; drop the pairs that lack a value")
-    (x_values, rows), (y_values, columns) = (np.unique(v, return_inverse=True) for v in (x, y))
+    (x_values, rows), (y_values, columns) = map(_numbered, (x, y))
     counts = scipy.sparse.csr_array((np.ones(len(x), np.int64), (rows, columns)))
     return Pairs(counts, x_values, y_values)
+
+
+def _numbered(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, and each sample's place among them. Small integers need no sort."""
+    if samples.dtype.kind != "i" or samples.min() < 0 or samples.max() > len(samples):
+        return np.unique(samples, return_inverse=True)
+    occurs = np.bincount(samples) > 0
+    return np.flatnonzero(occurs).astype(samples.dtype), (np.cumsum(occurs) - 1)[samples]
 
 
 class Sparse(eqx.Module):

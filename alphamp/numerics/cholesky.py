@@ -13,10 +13,6 @@ from jax import lax
 _LARGEST_BLOCK = 256
 
 
-def dot(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.matmul(a, b, precision="highest")
-
-
 def with_diagonal(matrix: jax.Array, diagonal: jax.Array | float) -> jax.Array:
     """Written in place, where a mask would pass over the whole matrix."""
     places = jnp.arange(len(matrix))

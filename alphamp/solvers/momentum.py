@@ -15,7 +15,8 @@ from alphamp.solvers.converge import DEFAULT_MAX_STEPS, Converge
 from alphamp.solvers.implicit import attach_implicit_gradient
 from alphamp.solvers.iteration import Limits
 from alphamp.solvers.ladder import ladder
-from alphamp.solvers.problem import Policy, Problem, State, default_tolerance
+from alphamp.solvers.problem import Policy, Problem, State
+from alphamp.solvers.settings import limits_within
 
 _CHEAP = 200_000  # the entries that a step can touch in well under a millisecond
 
@@ -88,11 +89,7 @@ class _Motion(NamedTuple):
 
 def limits_of(solver: Converge, dtype: Any, entries: int = _CHEAP) -> Limits:
     """By default, a problem whose steps touch few entries may take up to 20 times as many."""
-    default = DEFAULT_MAX_STEPS * min(max(_CHEAP // entries, 1), 20)
-    tol = default_tolerance(dtype) if solver.tol is None else solver.tol
-    steps = default if solver.max_steps is None else solver.max_steps
-    counts = (jnp.asarray(count, jnp.int32) for count in (steps, solver.quiet_steps))
-    return lax.stop_gradient(Limits(jnp.asarray(tol, dtype), *counts))
+    return limits_within(solver, dtype, DEFAULT_MAX_STEPS * min(max(_CHEAP // entries, 1), 20))
 
 
 def select(flag: Any, chosen: Any, other: Any) -> Any:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import cho_solve
 
+from alphamp.numerics.products import product
 from alphamp.solvers.iteration import Limits
 from alphamp.solvers.momentum import Descent, Rest, descend, select
 
@@ -124,7 +125,7 @@ def _solve(factor: jax.Array, diagonal: jax.Array, target: jax.Array) -> jax.Arr
     ridge = eps * (8 + min(rows, columns) / 4) * (factor * factor).sum(1)
     diagonal = diagonal + lax.stop_gradient(ridge) + eps**2
     if rows <= max(4 * columns, 512):
-        gram = jnp.matmul(factor, factor.T, precision="highest") + jnp.diag(diagonal)
+        gram = product(factor, factor.T) + jnp.diag(diagonal)
         # It is symmetric, so its transpose is the layout that LAPACK wants, with no copy.
         root = lax.linalg.cholesky(gram.T, symmetrize_input=False)
         return cho_solve((root, True), target)

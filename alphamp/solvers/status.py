@@ -55,6 +55,15 @@ def checked_result(
     raise detailed(error, member) if detailed else error
 
 
+def frozen_unless(flag: Any, tree: _R) -> _R:
+    """The same values, with no gradient unless `flag`. It stops a NaN, as a factor of 0 cannot."""
+
+    def frozen(x: Any) -> Any:
+        return jnp.where(flag, x, jax.lax.stop_gradient(x)) if eqx.is_inexact_array(x) else x
+
+    return jax.tree.map(frozen, tree)
+
+
 def on_host(x: Any) -> np.ndarray:
     """All of `x`. Where other processes hold parts of it, each of them must make this call too."""
     if isinstance(x, jax.Array) and not (x.is_fully_addressable or x.is_fully_replicated):

@@ -24,7 +24,7 @@ from alphamp.divergences.fitting.nodes import GRIDS, Nodes
 from alphamp.divergences.fitting.target import Target
 from alphamp.divergences.fitting.tilting import NEGLIGIBLE
 from alphamp.divergences.normal import colour
-from alphamp.divergences.special import product
+from alphamp.numerics.products import product
 
 # Up to this dimension, a diagonal q's mean is steered by the whole curvature.
 STEERED = 256

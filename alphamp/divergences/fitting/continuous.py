@@ -28,13 +28,14 @@ from alphamp.divergences.fitting.nodes import (
     reshaped,
 )
 from alphamp.divergences.fitting.projection import NoisyProjection, Offset, Projection
-from alphamp.divergences.fitting.results import GlobalFit, concluded, only_if
+from alphamp.divergences.fitting.results import GlobalFit, concluded
 from alphamp.divergences.fitting.shaping import shaped
 from alphamp.divergences.fitting.stochastic import CHECK_DRAWS, descend
 from alphamp.divergences.fitting.target import Target
 from alphamp.divergences.fitting.tilting import NEGLIGIBLE, Tilt
 from alphamp.divergences.normal import Gaussian, assemble
 from alphamp.numerics.primitives import stationary
+from alphamp.solvers.status import frozen_unless
 
 Family = Gaussian | GaussianMixture
 
@@ -131,7 +132,7 @@ def _approached(
     is_diagonal = len(q.mean) == 1 and not q.is_full
     if is_diagonal and dimension not in GRIDS and dimension <= min(STEERED, count // 4):
         near, shape = shaped(frozen, near, order, nodes)
-    return *only_if(jnp.isfinite(near.log_mass), (target, alpha)), near, shape
+    return *frozen_unless(jnp.isfinite(near.log_mass), (target, alpha)), near, shape
 
 
 def _checked(target: Target, q: Blend, alpha: jax.Array, near: Near, nodes: Nodes) -> _Check:

@@ -13,12 +13,13 @@ import numpy as np
 from jax import lax
 
 from alphamp.divergences.families import Factorised
-from alphamp.divergences.fitting.results import GlobalFit, concluded, only_if
+from alphamp.divergences.fitting.results import GlobalFit, concluded
 from alphamp.divergences.fitting.stochastic import BASELINE_SHARE, CHECK_DRAWS, descend
 from alphamp.divergences.fitting.target import Target, at_points
 from alphamp.divergences.fitting.tilting import Tilt, blended, tilt
 from alphamp.numerics.primitives import stationary
 from alphamp.solvers.problem import Policy, Problem, largest_magnitude
+from alphamp.solvers.status import frozen_unless
 
 MOST_ASSIGNMENTS = 2**18
 _FLOOR = -60.0  # where a dying state comes to rest
@@ -82,7 +83,7 @@ def fit_by_enumeration(
     exists = _joint(jnp.where(logits > -jnp.inf, 0.0, -1.0)) == 0
     log_p = jnp.where(exists, at_points(target, assignments), -jnp.inf)
     is_valid = (log_p < jnp.inf).all() & jnp.isfinite(alpha) & jnp.isfinite(logits.max(-1)).all()
-    log_p, alpha = only_if(is_valid, (log_p, alpha))
+    log_p, alpha = frozen_unless(is_valid, (log_p, alpha))
     level = lax.stop_gradient(jnp.nan_to_num(log_p.max(), neginf=0))
     log_p -= level
 

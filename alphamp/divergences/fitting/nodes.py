@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from alphamp.divergences.normal import whiten
-from alphamp.divergences.special import product
+from alphamp.numerics.products import product
 
 # By dimension: the nodes along an axis, and how many standard deviations they reach.
 GRIDS = {1: (2048, 1e4), 2: (128, 300.0), 3: (40, 30.0)}

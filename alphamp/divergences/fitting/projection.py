@@ -13,7 +13,7 @@ from alphamp.divergences.fitting.stochastic import BASELINE_SHARE
 from alphamp.divergences.fitting.target import Target
 from alphamp.divergences.fitting.tilting import blended
 from alphamp.divergences.normal import colour
-from alphamp.divergences.special import product
+from alphamp.numerics.products import product
 from alphamp.solvers.problem import Policy, Problem, largest_magnitude
 
 _LOWEST_LOG_WEIGHT = -30.0

@@ -10,7 +10,7 @@ from jax import lax
 from alphamp.divergences.fitting.tilting import NEGLIGIBLE, Tilt
 from alphamp.numerics.modules import one_line
 from alphamp.numerics.primitives import is_traced
-from alphamp.solvers.status import InferenceError, Status, checked_result
+from alphamp.solvers.status import InferenceError, Status, checked_result, frozen_unless
 
 FEWEST_EFFECTIVE_SAMPLES = 20
 
@@ -76,18 +76,13 @@ def concluded(fit: GlobalFit, total: Tilt, alpha: jax.Array, is_valid: Any) -> G
     status = jnp.where(total.is_empty, Status.IMPOSSIBLE_EVIDENCE, status)
     status = jnp.where(is_valid, status, Status.INVALID_INPUT).astype(jnp.int32)
     log_mass = jnp.where(total.is_empty | is_unsupported, -jnp.inf, fit.log_mass)
-    q, log_mass = only_if(status == Status.OK, (fit.q, jnp.where(is_valid, log_mass, jnp.nan)))
+    q, log_mass = frozen_unless(
+        status == Status.OK, (fit.q, jnp.where(is_valid, log_mass, jnp.nan))
+    )
     error, effective, residual = lax.stop_gradient(
         (fit.standard_error, fit.effective_samples, fit.residual)
     )
     return GlobalFit(q, log_mass, error, effective, status, fit.steps, residual)
-
-
-def only_if(flag: jax.Array, tree: Any) -> Any:
-    """The same values, but with a zero gradient unless `flag`, even where it would be NaN."""
-    return jax.tree.map(
-        lambda x: jnp.where(flag, x, lax.stop_gradient(x)) if eqx.is_inexact_array(x) else x, tree
-    )
 
 
 def unless_failed(fit: GlobalFit) -> GlobalFit:

@@ -13,7 +13,7 @@ from alphamp.divergences.fitting.approach import Near
 from alphamp.divergences.fitting.moments import probe
 from alphamp.divergences.fitting.nodes import Nodes, Shape
 from alphamp.divergences.fitting.target import Target
-from alphamp.divergences.special import product
+from alphamp.numerics.products import product
 
 _ROUNDS, _FLATTEST = 60, 1e-4
 

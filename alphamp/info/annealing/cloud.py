@@ -8,9 +8,10 @@ import numpy as np
 from jax import lax
 
 from alphamp.info import inputs
-from alphamp.info.arithmetic import fold, product, ratio
+from alphamp.info.arithmetic import fold, ratio
 from alphamp.info.failures import Result
 from alphamp.numerics.primitives import for_all_members, is_traced
+from alphamp.numerics.products import product
 
 _FEW_FEATURES = 8
 # A matrix product gives the distances while its rounding is this small beside them.

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from alphamp.info.annealing.cloud import Cloud
-from alphamp.info.arithmetic import TINY, best_rows, fold, gibbs, product, ratio, safe_log
+from alphamp.info.arithmetic import TINY, best_rows, fold, gibbs, ratio, safe_log
 from alphamp.info.duplicates import merger
 from alphamp.numerics import elementary
 from alphamp.numerics.primitives import materialise
+from alphamp.numerics.products import product
 from alphamp.solvers.iteration import Limits
 from alphamp.solvers.momentum import Descent, Rest, Step, descend
 from alphamp.solvers.problem import default_tolerance

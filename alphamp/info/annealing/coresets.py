@@ -8,7 +8,8 @@ from alphamp.info.annealing.cloud import Cloud
 from alphamp.info.annealing.codebook import Codebook, Quantising
 from alphamp.info.annealing.cooling import History
 from alphamp.info.annealing.splitting import jittered, principal_axes
-from alphamp.info.arithmetic import product, ratio
+from alphamp.info.arithmetic import ratio
+from alphamp.numerics.products import product
 
 _FEWEST, _FOR_EACH_CLUSTER = 16_384, 1024
 

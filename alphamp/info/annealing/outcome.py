@@ -7,9 +7,10 @@ from jax.typing import ArrayLike
 from alphamp.info.annealing.cloud import Placed, exact_distances
 from alphamp.info.annealing.codebook import Codebook, Quantising, costs_of
 from alphamp.info.annealing.cooling import History
-from alphamp.info.arithmetic import TINY, product, safe_log
+from alphamp.info.arithmetic import TINY, safe_log
 from alphamp.info.failures import Causes, sealed
 from alphamp.numerics import elementary
+from alphamp.numerics.products import product
 
 CAUSES = Causes(
     "annealing",

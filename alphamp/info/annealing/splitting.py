@@ -9,7 +9,8 @@ from jax import lax
 from alphamp.info import noise
 from alphamp.info.annealing.cloud import Cloud
 from alphamp.info.annealing.codebook import Codebook
-from alphamp.info.arithmetic import TINY, product, ratio
+from alphamp.info.arithmetic import TINY, ratio
+from alphamp.numerics.products import product
 
 _MOST_STEPS = 500
 

@@ -12,9 +12,10 @@ from alphamp.info.annealing.cloud import Cloud, Placed, Sample, sample_of
 from alphamp.info.annealing.outcome import CAUSES
 from alphamp.info.annealing.splitting import jittered, principal_axes
 from alphamp.info.annealing.structured import anneal_partition
-from alphamp.info.arithmetic import TINY, product
+from alphamp.info.arithmetic import TINY
 from alphamp.info.compiling import sized_jit
 from alphamp.info.failures import reported, sealed, status_of
+from alphamp.numerics.products import product
 from alphamp.numerics.sequential import undifferentiated
 
 _DEEPEST = 12
