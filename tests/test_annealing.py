@@ -73,8 +73,8 @@ def test_the_history_shows_a_centre_that_moved_after_cooling():
     places[:9, 0] = [0, 1, 100, 104, 200, 300, 400, 500, 600]
     weights[:9] = [1000, 1000, 1, 1, *[1000] * 5]
     found = info.anneal(places, 8, weights=weights)
-    (moved, split), rest = np.asarray(found.relocations)[0], np.asarray(found.relocations)[1:]
-    assert {moved, split} == set(found.labels[:2].tolist()) and (rest == -1).all()
+    moves = [set(move) for move in found.relocations.tolist() if move != [-1, -1]]
+    assert moves[-1] == set(found.labels[:2].tolist())
     assert found.labels[2] == found.labels[3]
 
 

@@ -68,7 +68,8 @@ def _bracketed(
     def refined(turn: jax.Array, found: tuple[jax.Array, Bracket]) -> tuple[jax.Array, Bracket]:
         is_placed = (turn > 0) & (abs(jnp.log(found[0] / guess)) < _PLAUSIBLE)
         tol = jnp.where(turn > 0, limits.tol, jnp.maximum(limits.tol, _COARSE_GAP))
-        return around(*select(is_placed, (found[0], _COARSE_ERROR), (guess, 1.0)), tol)
+        centre, stride = select(is_placed, (found[0], _COARSE_ERROR), (guess, 1.0))
+        return around(centre, stride, tol)
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(around, guess, 1.0, limits.tol))
     return lax.fori_loop(0, 1 + (limits.tol < _COARSE_GAP / 10), refined, blank)
