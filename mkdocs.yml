@@ -75,6 +75,7 @@ nav:
   - Training and speed:
       - learning.md
       - batches.md
+      - devices.md
   - Continuous models:
       - divergences.md
       - fits.md

@@ -59,7 +59,7 @@ def as_laid_out(model: Any, init: Any) -> Any:
             return SplitGraph(model, init.graph.mesh)
         if isinstance(model, SplitGraph) and not isinstance(init.graph, SplitGraph):
             raise ValueError("a split graph can start only from the beliefs of a split graph")
-    elif isinstance(model, FactorGraph):
+    elif jax.device_count() > 1 and isinstance(model, FactorGraph):
         mesh = _mesh_of_factors(model)
         if mesh is not None and not _obstacle(model.structure, mesh.size):
             return SplitGraph(model, mesh)

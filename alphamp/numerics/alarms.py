@@ -13,7 +13,7 @@ from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import AbstractMesh, AxisType
 
-from alphamp.numerics.primitives import partitioned_devices
+from alphamp.numerics.primitives import lower_without_mesh, partitioned_devices
 
 
 def checked_everywhere(check: Callable[[jax.Array], jax.Array], code: jax.Array) -> jax.Array:
@@ -32,16 +32,14 @@ def _lower(context: Any, code: Any, *, jaxpr: Any) -> Any:
     # Under `set_mesh` no other mesh may be used, and elsewhere the program's may be unknown.
     axes = ((devices,), ("devices",)) if mesh.empty else (mesh.axis_sizes, mesh.axis_names)
 
-    def run(code: jax.Array) -> jax.Array:
+    def run(code: jax.Array) -> list[jax.Array]:
         if devices == 1:
-            return _run(code, jaxpr=jaxpr)
+            return [_run(code, jaxpr=jaxpr)]
         mesh = AbstractMesh(*axes, (AxisType.Auto,) * len(axes[0]))
         on_each = jax.shard_map(mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
-        return on_each(lambda code: _check_p.bind(code, jaxpr=jaxpr))(code)
+        return [on_each(lambda code: _check_p.bind(code, jaxpr=jaxpr))(code)]
 
-    plain = context.replace(avals_in=jaxpr.in_avals, avals_out=jaxpr.out_avals)
-    with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
-        return mlir.lower_fun(run, multiple_results=False)(plain, code)
+    return lower_without_mesh(run, context, code)
 
 
 def _batch(args: Sequence, _axes: Sequence, *, jaxpr: Any) -> tuple[jax.Array, None]:

@@ -4,6 +4,7 @@
 `lanewise` sees the whole batch instead, so it can pick a layout and an algorithm to suit it.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,11 +12,16 @@ from typing import Any
 import jax
 import jax.core
 import jax.numpy as jnp
-from jax.interpreters import ad, batching
+from jax.interpreters import ad, batching, mlir
 
 from alphamp.numerics.chunks import derivative, in_chunks, lanes_of, replaced, transposed
-from alphamp.numerics.meshes import member_axes, mesh_of
-from alphamp.numerics.primitives import define_primitive, materialise
+from alphamp.numerics.meshes import member_axes
+from alphamp.numerics.primitives import (
+    define_primitive,
+    lower_without_mesh,
+    materialise,
+    partitioned_devices,
+)
 
 
 def lanewise(
@@ -92,37 +98,49 @@ def _batch(args: Sequence, axes: Sequence, **params: Any) -> tuple[list, list[in
 
     def merged(x: jax.Array) -> jax.Array:
         x = x if x.shape[-2:] == (1, 1) else jnp.broadcast_to(x, (*x.shape[:-2], *both))
-        return jax.lax.collapse(x, x.ndim - 2)
+        # The outer batch leads, since it is the one that a mesh is likely to share out.
+        return jax.lax.collapse(x.swapaxes(-1, -2), x.ndim - 2)
+
+    def parted(x: jax.Array) -> jax.Array:
+        return _rotated(x.reshape(*x.shape[:-1], *both[::-1]).swapaxes(-1, -2), x.ndim)
 
     found = _lanewise_p.bind(*map(merged, moved), **params)
-    return [_rotated(x.reshape(*x.shape[:-1], *both), x.ndim) for x in found], [0] * len(found)
+    return list(map(parted, found)), [0] * len(found)
 
 
 def _run(*arrays: jax.Array, function: Callable, shapes: tuple, most_lanes: int | None) -> list:
-    def run(*arrays: jax.Array) -> list:
-        if most_lanes is None or 0 < lanes_of(arrays) <= most_lanes:
-            return function(*arrays)
-        return in_chunks(function, arrays, shapes, most_lanes)
+    if most_lanes is None or 0 < lanes_of(arrays) <= most_lanes:
+        return function(*arrays)
+    return in_chunks(function, arrays, shapes, most_lanes)
 
-    mesh = mesh_of(arrays)
-    if not (names := member_axes(mesh, lanes_of(arrays))):
-        return run(*arrays)
 
-    # The compiler cannot share out lanes that are interleaved or taken in turn.
-    def split(rank: int) -> jax.P:
-        return jax.P(*[None] * rank, names)
+def _lower(context: Any, *args: Any, **params: Any) -> Any:
+    """Each device takes its own lanes: the compiler cannot share out chunks or interleavings."""
+    avals = context.avals_in
+    mesh = context.avals_out[0].sharding.mesh
+    names = member_axes(mesh, lanes_of(avals)) if partitioned_devices(context) > 1 else ()
+    if not names:
+        return mlir.lower_fun(_run)(context, *args, **params)
 
-    return jax.shard_map(
-        run,
+    def spec(aval: Any) -> jax.P:
+        return jax.P() if aval.shape[-1] == 1 else jax.P(*[None] * (aval.ndim - 1), names)
+
+    shared_out = jax.shard_map(
+        lambda *arrays: _own_lanes_p.bind(*arrays, **params),
         mesh=mesh,
-        in_specs=tuple(jax.P() if x.shape[-1] == 1 else split(x.ndim - 1) for x in arrays),
-        out_specs=[split(len(x.shape)) for x in shapes],
-        axis_names=set(mesh.auto_axes),
+        in_specs=tuple(map(spec, avals)),
+        out_specs=list(map(spec, context.avals_out)),
         check_vma=False,
-    )(*arrays)
+    )
+    return mlir.lower_fun(shared_out)(context, *args)
 
+
+# The function may hold jaxprs that were traced outside the `shard_map`, and would reject its types.
+_own_lanes_p = define_primitive("own_lanes", _run, _shapes, many=True)
+mlir.register_lowering(_own_lanes_p, functools.partial(lower_without_mesh, _run))
 
 _lanewise_p = define_primitive("lanewise", _run, _shapes, many=True)
+mlir.register_lowering(_lanewise_p, _lower)
 ad.primitive_jvps[_lanewise_p] = _jvp
 ad.primitive_transposes[_lanewise_p] = _transpose
 batching.primitive_batchers[_lanewise_p] = _batch

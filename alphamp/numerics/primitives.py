@@ -38,6 +38,18 @@ def partitioned_devices(context: Any) -> int:
     return getattr(context.module_context.axis_context, "num_devices", 1)
 
 
+def lower_without_mesh(function: Callable, context: Any, /, *args: Any, **params: Any) -> Any:
+    """Lower a function that returns a list, traced as if there were one device."""
+    avals_in, avals_out = (list(map(plain_type, x)) for x in (context.avals_in, context.avals_out))
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        plain = context.replace(avals_in=avals_in, avals_out=avals_out)
+        return mlir.lower_fun(function)(plain, *args, **params)
+
+
+def plain_type(aval: Any) -> Any:
+    return jax.core.ShapedArray(aval.shape, aval.dtype, aval.weak_type)
+
+
 def _end_cpu_fusion(context: Any, x: Any) -> Any:
     # XLA fuses through the barrier up to jax 0.10, and through the constraint from 0.12.
     def stored(x: jax.Array) -> jax.Array:

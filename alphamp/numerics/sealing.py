@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.core
 import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Primitive, jaxpr_as_fun
@@ -19,6 +18,7 @@ from jax.interpreters import ad, batching, mlir
 
 from alphamp.numerics.agreement import split_axes
 from alphamp.numerics.chunks import replaced
+from alphamp.numerics.primitives import plain_type
 
 
 def _varying_axes(x: Any) -> frozenset:
@@ -35,14 +35,10 @@ def sealed(function: Callable, *args: Any) -> Any:
     axes = frozenset().union(*map(_varying_axes, leaves))
     # The transpose of this cast is what sums a shared parameter's gradient over the devices.
     leaves = [lax.pcast(x, tuple(axes - _varying_axes(x)), to="varying") for x in leaves]
-    types = tree.unflatten(_plain(jax.typeof(x)) for x in leaves)
+    types = tree.unflatten(plain_type(jax.typeof(x)) for x in leaves)
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*types)
     found = _sealed_p.bind(*leaves, jaxpr=jaxpr, split=split_axes.value)
     return jax.tree.structure(shapes).unflatten(found)
-
-
-def _plain(aval: Any) -> Any:
-    return jax.core.ShapedArray(aval.shape, aval.dtype, aval.weak_type)
 
 
 def _result_types(first: Any, *_: Any, jaxpr: Any) -> list:
