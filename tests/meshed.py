@@ -28,15 +28,15 @@ LABELS, STEPS = rng.integers(2, size=(8, 12)), amp.Unroll(3)
 
 
 def automatic():
-    return jax.sharding.Mesh(np.array(jax.devices()), ("d",))
+    return jax.sharding.Mesh(np.array(jax.devices()), ("all",))
 
 
 def explicit():
-    return jax.make_mesh((4,), ("d",), (jax.sharding.AxisType.Explicit,))
+    return jax.make_mesh((4,), ("all",), (jax.sharding.AxisType.Explicit,))
 
 
 def sharded(x, mesh):
-    return jax.make_array_from_callback(x.shape, jax.NamedSharding(mesh, P("d")), x.__getitem__)
+    return jax.make_array_from_callback(x.shape, jax.NamedSharding(mesh, P("all")), x.__getitem__)
 
 
 def grid(unary=UNARIES[0], tables=TABLES):
@@ -60,7 +60,7 @@ def compiled_without_gathers(function, *args):
 
 def a_stack_stays_sharded_and_its_failure_raises():
     stack = amp.stack(map(grid, UNARIES))
-    spread = jax.device_put(stack, jax.NamedSharding(automatic(), P("d")))
+    spread = jax.device_put(stack, jax.NamedSharding(automatic(), P("all")))
     solve = compiled_without_gathers(lambda s: amp.infer(s, solver=STEPS).marginals, spread)
     assert is_shared_out(solve(spread))
     assert_close(solve(spread)[5, :12], amp.infer(grid(UNARIES[5]), solver=STEPS).marginals)
@@ -90,9 +90,9 @@ def chain_loss(transition, batch):
 def gradients_pass_through_shard_map():
     mesh = explicit()
 
-    @jax.shard_map(mesh=mesh, in_specs=(P(), P("d")), out_specs=P())
+    @jax.shard_map(mesh=mesh, in_specs=(P(), P("all")), out_specs=P())
     def total(transition, batch):
-        return jax.lax.psum(chain_loss(transition, batch), "d")
+        return jax.lax.psum(chain_loss(transition, batch), "all")
 
     args = TABLES[0], (sharded(UNARIES, mesh), sharded(LABELS, mesh))
     found = compiled_without_gathers(jax.grad(total), *args)(*args)

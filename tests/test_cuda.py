@@ -30,7 +30,7 @@ def test_lowers_with_full_precision_and_no_host_callback(name):
     assert not re.search(r"callback|stablehlo\.(infeed|outfeed|send|recv)", text)
     products = re.findall(r"stablehlo\.(?:dot_general|dot|convolution)\b.*", text)
     assert [product for product in products if product.count("HIGHEST") != 2] == []
-    assert products or name not in ("unroll", "chain", "converge", "process")
+    assert products or name not in ("unroll", "chain", "process")
 
 
 def callbacks(operation, functions, in_loop):

@@ -33,7 +33,7 @@ def typed(x: Any, mesh: Any, spec: PartitionSpec) -> Any:
     """`x`, sharded as `spec` says along any explicit axes. The others are the compiler's affair."""
     if not mesh.explicit_axes:
         return x
-    kept = (tuple(n for n in names or () if n in mesh.explicit_axes) or None for names in spec)
+    kept = (tuple(n for n in jax.tree.leaves(axes) if n in mesh.explicit_axes) for axes in spec)
     return jax.reshard(x, NamedSharding(mesh.abstract_mesh, PartitionSpec(*kept)))
 
 
