@@ -69,8 +69,6 @@ class Share(Stack):
         own = self.groups[group].parameters
         return own if isinstance(own, Kind) else None
 
-    def compiled(self) -> Compiled:
+    def compiled_in(self, layout: Layout) -> Compiled:
         scopes = tuple(group.scopes for group in self.groups)
-        return _CompiledShare(
-            self.plan.layout, self.unary, self.tables, self.states, scopes, self.whole
-        )
+        return _CompiledShare(layout, self.unary, self.tables, self.states, scopes, self.whole)

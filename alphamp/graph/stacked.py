@@ -143,11 +143,9 @@ class Stack(DiscreteModel, eqx.Module):
         own = self.groups[group]
         return own.cleaned() if isinstance(own, StackedKind) else None
 
-    def compiled(self) -> Compiled:
+    def compiled_in(self, layout: Layout) -> Compiled:
         scopes, masks = tuple(g.scopes for g in self.groups), tuple(g.mask for g in self.groups)
-        return _CompiledMember(
-            self.plan.layout, self.unary, self.tables, self.states, scopes, masks
-        )
+        return _CompiledMember(layout, self.unary, self.tables, self.states, scopes, masks)
 
     def without_padding(self, group: int, values: jax.Array) -> jax.Array:
         return _masked(self.groups[group].mask, values)
