@@ -114,7 +114,7 @@ def test_weights_waste_nothing():
         assert amp.tree_weights(model.graph())["pair"].sum() == pytest.approx(len(model.states) - 1)
 
 
-def test_tightening_lowers_the_bound():
+def test_tightening_lowers_the_bound(log_form):
     model = models.grid(scale=2)
     graph = model.graph()
     loose = amp.tree_reweighted(graph).log_z

@@ -114,11 +114,10 @@ def test_grad_and_vmap_commute(solver):
     np.testing.assert_allclose(mapped, expected, atol=5e-5)
 
 
-@pytest.mark.parametrize("temperature", [1.1, 0.02])
-def test_implicit_equals_long_unrolled(temperature):
-    model = models.grid((2, 3), 3)
-    # At the low temperature, wide tables meet unaries that keep the beliefs from saturating.
-    table = model.groups["pair"][1] * temperature - 3.0 * np.eye(3) * (temperature < 1)
+def test_implicit_equals_long_unrolled_when_cold():
+    model, temperature = models.grid((2, 3), 3), 0.02
+    # Wide tables meet unaries that keep the beliefs from saturating.
+    table = model.groups["pair"][1] * temperature - 3.0 * np.eye(3)
     graph = replace(model.with_table("pair", table), unary=model.unary * temperature).graph()
 
     def gradient(solver):

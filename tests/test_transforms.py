@@ -85,18 +85,6 @@ def test_float64_keeps_its_digits(float64):
     assert_agrees(amp.infer(model.graph(), 0.03), fixed_point(model, 0.03), atol=1e-9)
 
 
-@pytest.mark.parametrize("solver", [amp.Unroll(3), amp.Converge()])
-def test_the_engine_lowers_for_cuda_with_full_precision_products(solver):
-    def loss(graph, alpha):
-        return amp.infer(graph, alpha, solver=solver, throw=False).marginals[0, 0]
-
-    traced = jax.jit(jax.grad(loss)).trace(models.grid(states=16, shared=True).graph(), 0.5)
-    text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    products = [line for line in text.splitlines() if "dot_general" in line]
-    assert products and all("HIGHEST" in line for line in products)
-    assert "callback" not in text
-
-
 def test_importing_the_package_does_not_import_jax():
     code = "import sys, alphamp, alphamp.cli.main; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

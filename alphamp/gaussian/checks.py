@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from alphamp.numerics.modules import Record
 from alphamp.numerics.primitives import array_module, is_traced
 
 Condition = tuple[str, Any]  # what is asked, and where it holds
 
 
-class Checked(eqx.Module):
+class Checked(Record):
     """A part of a model. Its constructor ends with `check`."""
 
     def conditions(self) -> Iterable[Condition]:

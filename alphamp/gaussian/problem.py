@@ -13,7 +13,7 @@ from alphamp.gaussian.checks import Checked, is_valid
 from alphamp.gaussian.propagation import Propagation
 from alphamp.gaussian.tilt import Power
 from alphamp.numerics.compiling import quick_jit
-from alphamp.numerics.modules import one_line
+from alphamp.numerics.modules import Record, one_line
 from alphamp.solvers.converge import Converge
 from alphamp.solvers.status import Status, frozen_unless
 from alphamp.solvers.unroll import Unroll
@@ -64,7 +64,7 @@ class Outcome(NamedTuple):
     arrays: Any
 
 
-class Result(eqx.Module):
+class Result(Record):
     """How a solve of a Gaussian model went.
 
     Attributes:

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from alphamp.numerics.modules import one_line
+from alphamp.numerics.modules import Record, one_line
 from alphamp.solvers.status import InferenceError, Status, checked_result, frozen_unless
 
 
@@ -17,7 +17,7 @@ class InvalidInputError(InferenceError, ValueError):
         super().__init__(message, status)
 
 
-class Result(eqx.Module):
+class Result(Record):
     """`status` holds a `Status` for each solve."""
 
     status: jax.Array
