@@ -168,11 +168,13 @@ def a_split_graph_takes_every_sort_of_group():
 
 
 def sharded_tables_split_a_graph():
-    def graph(tables):
-        return amp.FactorGraph(UNARIES[0], factors={"pair": amp.Table(EDGES[:16], tables)})
+    def graph(tables, weights):
+        factors = {"pair": amp.Table(EDGES[:16], tables), "like": amp.Potts(EDGES[:8], weights)}
+        return amp.FactorGraph(UNARIES[0], factors=factors)
 
-    found = amp.infer(graph(sharded(TABLES[:16], automatic())), solver=STEPS)
-    expected = amp.infer(graph(TABLES[:16]), solver=STEPS)
+    parameters = TABLES[:16], TABLES[:8, 0, 0]
+    found = amp.infer(graph(*(sharded(x, automatic()) for x in parameters)), solver=STEPS)
+    expected = amp.infer(graph(*parameters), solver=STEPS)
     assert is_shared_out(found.messages[0]) and is_shared_out(found.factor_marginals["pair"])
     assert_close((found.marginals, found.log_z), (expected.marginals, expected.log_z))
 

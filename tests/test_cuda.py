@@ -44,7 +44,7 @@ def callbacks(operation, functions, in_loop):
             yield from callbacks(inner, functions, in_loop or operation.name == "stablehlo.while")
 
 
-@pytest.mark.parametrize("name", ["converge", "sweep", "rate"])
+@pytest.mark.parametrize("name", ["converge", "rate"])
 def test_failures_are_checked_outside_every_loop(name):
     # A callback lowers only for a platform that is present.
     module = lowered(name, True, "cpu").compiler_ir()

@@ -61,7 +61,10 @@ def as_laid_out(model: Any, init: Any) -> Any:
             raise ValueError("a split graph can start only from the beliefs of a split graph")
     elif jax.device_count() > 1 and isinstance(model, FactorGraph):
         mesh = _mesh_of_factors(model)
-        if mesh is not None and not _obstacle(model.structure, mesh.size):
+        # Split, a forest would lose its two exact passes.
+        if mesh is not None and not (
+            model.structure.is_forest or _obstacle(model.structure, mesh.size)
+        ):
             return SplitGraph(model, mesh)
     return model
 

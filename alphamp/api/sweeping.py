@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
 
 from alphamp.api.arguments import check_model_and_solver, is_gaussian, parse_temperature
@@ -20,7 +19,7 @@ from alphamp.discrete.sharing import beliefs_of
 from alphamp.factors.arrays import as_parameter
 from alphamp.graph.model import DiscreteModel
 from alphamp.numerics.meshes import member_axes
-from alphamp.numerics.primitives import is_traced
+from alphamp.numerics.primitives import array_module, is_traced
 
 # Beyond this a CPU gains nothing, its caches overflow, and members wait longer for the slowest.
 _LARGEST_CPU_CHUNK = 64
@@ -155,12 +154,7 @@ def _joined(parts: Any, devices: int, count: int) -> Any:
 
 def _repeated(model: Any, count: int) -> Any:
     """Views where possible: a long sweep must not hold a copy of the tables for each alpha."""
-
-    def repeated(leaf: Any) -> Any:
-        is_away = is_traced(leaf) or not getattr(leaf, "is_fully_addressable", True)
-        return (jnp if is_away else np).broadcast_to(leaf, (count, *leaf.shape))
-
-    return jax.tree.map(repeated, model)
+    return jax.tree.map(lambda x: array_module(x).broadcast_to(x, (count, *x.shape)), model)
 
 
 def _most_members(graph: DiscreteModel, max_bytes: int) -> int:

@@ -117,8 +117,13 @@ def is_traced(tree: Any) -> bool:
 
 
 def array_module(tree: Any) -> Any:
-    """NumPy for concrete values, which spares an eager call the compilation of tiny programs."""
-    return jnp if is_traced(tree) else np
+    """NumPy for concrete values, which spares an eager call the compilation of tiny programs.
+
+    NumPy cannot read an array of which other processes hold parts.
+    """
+    leaves = jax.tree.leaves(tree)
+    is_away = is_traced(leaves) or not all(getattr(x, "is_fully_addressable", 1) for x in leaves)
+    return jnp if is_away else np
 
 
 def on_device(tree: Any) -> Any:
