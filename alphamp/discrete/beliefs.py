@@ -13,6 +13,7 @@ from alphamp.discrete.form import Messages
 from alphamp.factors.table import Table
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel
+from alphamp.numerics.meshes import batched_like
 from alphamp.numerics.modules import Record
 from alphamp.numerics.primitives import is_traced
 from alphamp.solvers.status import Status
@@ -108,7 +109,7 @@ class Beliefs(Record):
     def _member_by_member(self, of_one: Callable) -> Any:
         for _ in range(self.status.ndim):
             of_one = jax.vmap(of_one)
-        return of_one(self)
+        return of_one(batched_like(self, self.status))
 
     def _group_marginals(self, number: int) -> jax.Array:
         is_bp = isinstance(self.alphas, float) and self.alphas == 1
