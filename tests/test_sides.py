@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import alphamp as amp
-from alphamp.graph import planning
+from alphamp.graph import sided
 from tests.oracles import Model, central_difference, fixed_point
 
 EDGES = amp.grid_edges((3, 4))
@@ -14,10 +14,10 @@ EDGES = amp.grid_edges((3, 4))
 
 @pytest.fixture(autouse=True)
 def _every_size(monkeypatch):
-    monkeypatch.setattr(planning, "FEWEST_FOR_SIDES", 0)
-    planning.sided_plan.cache_clear()
+    monkeypatch.setattr(sided, "FEWEST_NUMBERS", 0)
+    sided.sided_layout.cache_clear()
     yield
-    planning.sided_plan.cache_clear()
+    sided.sided_layout.cache_clear()
 
 
 def grid(states, groups="own", seed=0):
@@ -34,7 +34,7 @@ def grid(states, groups="own", seed=0):
         },
     }[groups]
     model = Model(rng.normal(size=(13, states)), np.full(13, states), factors)
-    assert planning.sided_plan(model.graph().structure) is not None
+    assert sided.sided_layout(model.graph().structure) is not None
     return model
 
 

@@ -23,10 +23,9 @@ from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.layout import Layout
 from alphamp.graph.model import Compiled, DiscreteModel
 from alphamp.graph.paths import is_chain
-from alphamp.graph.planning import SidedPlan, sided_plan
 from alphamp.graph.schedule import Schedule, forest_schedule
+from alphamp.graph.sided import Reordering, sided_layout
 from alphamp.graph.stacked import Stack
-from alphamp.graph.wiring import take
 from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.means import SMALL_ALPHA
 from alphamp.numerics.modules import with_fields
@@ -57,20 +56,20 @@ def run(
             alphas = start = None
 
     is_iterated = isinstance(solver, Converge) and (schedule is None or alphas is not None)
-    sided = _sided_plan(model, solver)
+    sided = _sided_layout(model, solver)
     is_ample = sided is None and bool(model.plan.layout.kinds) and _is_ample(alphas)
 
     def solve(model: DiscreteModel, alphas: Alphas, start: Any, schedule: Any) -> Outcome:
-        layout, rows = sided or (model.plan.layout, None)
+        layout, order = sided or (model.plan.layout, None)
         colours = model.colours if is_iterated and sided is None else None
-        operands = model.compiled_in(layout), colours, rows, alphas, temperature, start
+        operands = model.compiled_in(layout), colours, order, alphas, temperature, start
         potentials, messages, fits = _prepare(*operands, is_ample)
         potentials = with_fields(potentials, layout=layout)
         # Where the choice of form is already known, only that form is compiled.
         exponential = exponential_form.may_fit(potentials) and (
             None if is_traced(fits) else bool(fits)
         )
-        operands = potentials, fits, solver, messages, schedule, rows
+        operands = potentials, fits, solver, messages, schedule, order
         return _solve(*operands, model.full_unary.shape, exponential, throw)
 
     for _ in model.batch_shape:
@@ -87,9 +86,9 @@ def check_powers(model: DiscreteModel, alphas: Alphas, temperature: Any) -> None
             kind.check_power(alphas[number] if isinstance(alphas, tuple) else alphas, temperature)
 
 
-def _sided_plan(model: DiscreteModel, solver: Solver) -> SidedPlan | None:
+def _sided_layout(model: DiscreteModel, solver: Solver) -> tuple[Layout, Reordering] | None:
     may_alternate = isinstance(solver, Converge) and solver.schedule != "parallel"
-    return sided_plan(model.structure) if may_alternate and type(model) is FactorGraph else None
+    return sided_layout(model.structure) if may_alternate and type(model) is FactorGraph else None
 
 
 def _may_be_one(alphas: Alphas) -> bool:
@@ -109,21 +108,21 @@ def _is_small(first: Compiled | Potentials, *_: Any) -> bool:
 def _prepare(
     compiled: Compiled,
     colours: Any,
-    sided_rows: Any,
+    order: Reordering | None,
     alphas: Alphas,
     temperature: Any,
     start: WarmStart | None,
     is_ample: bool,
 ) -> tuple[Potentials, Messages | None, jax.Array]:
     # Inside a user's jit these may be constants, which XLA would fold in its slow interpreter.
-    compiled, colours, sided_rows = lax.optimization_barrier((compiled, colours, sided_rows))
+    compiled, colours, order = lax.optimization_barrier((compiled, colours, order))
     if isinstance(alphas, tuple):
         alphas = compiled.real_alphas(alphas)
     potentials = prepare(*compiled.operands(), alphas, temperature, is_ample)
     potentials = potentials if colours is None else potentials.coloured(colours)
     messages = None if start is None else start.for_model(compiled, potentials)
-    if messages is not None and sided_rows is not None:
-        messages = _by_sides(compiled.layout, sided_rows, *messages)
+    if messages is not None and order is not None:
+        messages = order.to_sides(compiled.layout, messages)
     fits = exponential_form.fits(*lax.stop_gradient((potentials, messages)))
     # The caller has the layout, which as a result would be copied.
     return with_fields(potentials, layout=None), messages, for_all_members(fits)
@@ -136,13 +135,13 @@ def _solve(
     solver: Solver,
     start: Messages | None,
     schedule: Schedule | None,
-    sided_rows: Any,
+    order: Reordering | None,
     shape: tuple[int, ...],
     exponential: bool | None,
     throw: bool,
 ) -> Outcome:
     """`schedule` is given for a forest under `Converge`, where alpha is 1 or may turn out to be."""
-    layout, sided_rows = lax.optimization_barrier((potentials.layout, sided_rows))
+    layout, order = lax.optimization_barrier((potentials.layout, order))
     potentials = with_fields(potentials, layout=layout)
     is_direct = schedule is not None and not potentials.alphas
 
@@ -162,16 +161,6 @@ def _solve(
         outcome = lax.cond(fits, solver.economical(fast, False), solver.economical(careful, True))
     else:
         outcome = solver.economical(fast if exponential else careful, False)()
-    if sided_rows is None:
+    if order is None:
         return outcome
-    # Messages leave in the plain plan's order, whichever solver found them.
-    rows = potentials.layout.rows
-    return outcome._replace(
-        messages=(take(rows.join(outcome.messages), sided_rows, rows.row_axis),)
-    )
-
-
-def _by_sides(layout: Layout, sided_rows: jax.Array, messages: jax.Array) -> Messages:
-    rows, half = layout.rows, len(sided_rows) // 2
-    plain_rows = jnp.zeros_like(sided_rows).at[sided_rows].set(lax.iota(jnp.int32, 2 * half))
-    return tuple(take(messages, own, rows.row_axis) for own in plain_rows.reshape(2, half))
+    return outcome._replace(messages=order.to_plain(layout, outcome.messages))

@@ -72,7 +72,7 @@ def fits(potentials: Potentials, start: Messages | None) -> jax.Array:
 
 class ExponentialForm(Form):
     tables: tuple[jax.Array, ...]  # exponentiated
-    weights: tuple[tuple[jax.Array, ...], ...]  # the same, arranged for each block's runs
+    weights: tuple[tuple[jax.Array, ...], ...]  # the same, as stored for each block's runs
     shifts: tuple[jax.Array, ...]
 
     def __init__(self, potentials: Potentials) -> None:
@@ -92,7 +92,7 @@ class ExponentialForm(Form):
             shifts.append(potentials.tempered(table.top) - table.span / 2)
         self.tables, self.shifts = tuple(tables), tuple(shifts)
         self.weights = tuple(
-            tuple(abreast.arrange(table, block.widths, run, rows) for run in block.abreast)
+            tuple(abreast.stored(table, block.widths, run, rows) for run in block.abreast)
             for block, table in zip(potentials.layout.blocks, tables, strict=True)
         )
 
@@ -146,6 +146,7 @@ class ExponentialForm(Form):
             layout.blocks, potentials.tables, self.weights, strict=True
         ):
             for run, own in zip(block.abreast, weights, strict=True):
+                own = abreast.arranged(own, block.widths, run, layout.rows)
                 mean = self._mean_weight(own, self._inputs(block, run, masses), table)
                 means[block.slots[run[0]].state_class].append(mean)
 
@@ -178,7 +179,8 @@ class ExponentialForm(Form):
         for block, table, weights, shift in zip(
             layout.blocks, self.potentials.tables, self.weights, self.shifts, strict=True
         ):
-            own, inputs = abreast.first(weights[0], layout.rows), self._inputs(block, (0,), masses)
+            own = abreast.arranged(weights[0], block.widths, block.abreast[0], layout.rows)
+            own, inputs = abreast.first(own, layout.rows), self._inputs(block, (0,), masses)
             # The cavities have a number a state, whatever a subclass iterates on.
             mean = ExponentialForm._mean_weight(self, own, inputs, table)
             found.append(FirstMessage(self._power_log(mean, table.alpha), shift, True))

@@ -33,6 +33,7 @@ from alphamp.numerics.agreement import largest_of_shares
 from alphamp.numerics.elementary import larger, smaller
 from alphamp.numerics.folding import fold
 from alphamp.numerics.primitives import for_all_members, materialise
+from alphamp.numerics.rows import Rows
 from alphamp.numerics.sentinels import DEAD, LOWEST, is_dead
 
 # A penalty this large is a zero to float arithmetic, and says nothing about rounding.
@@ -74,11 +75,7 @@ def prepare(
     blocks, zeros = [], []
     for block, alpha in zip(layout.blocks, by_block, strict=False):
         if block.group is not None and block.entries is None:
-            values = tables[block.group]
-            if block.flipped is not None:
-                values = _flipped(values, block.flipped)
-            values = rows.oriented(values.reshape(-1, math.prod(block.widths)))
-            values = values if rows.state_axis else materialise(values)
+            values = _as_rows(tables[block.group], block, rows)
         else:
             values = materialise(rows.oriented(take(pool, block.entries, 0)))
         tops.append(row_tops(values, rows))
@@ -125,13 +122,18 @@ def prepare(
     )
 
 
-def _flipped(tables: jax.Array, flipped: jax.Array) -> jax.Array:
-    turned = jnp.swapaxes(tables, -1, -2)
-    return (
-        turned
-        if tables.ndim == 2
-        else materialise(jnp.where(flipped[:, None, None], turned, tables))
-    )
+def _as_rows(tables: jax.Array, block: Block, rows: Rows) -> jax.Array:
+    """The tables of a block that is one whole group."""
+
+    def stored(x: jax.Array) -> jax.Array:
+        return rows.oriented(x.reshape(-1, math.prod(block.widths)))
+
+    if block.flipped is None:
+        return stored(tables) if rows.state_axis else materialise(stored(tables))
+    turned = stored(jnp.swapaxes(tables, -1, -2))
+    if tables.ndim == 2:  # a shared table faces one way
+        return turned
+    return materialise(jnp.where(rows.per_row(block.flipped), turned, stored(tables)))
 
 
 def _joined(arrays: Sequence[jax.Array], dtype: jnp.dtype) -> jax.Array:

@@ -37,8 +37,17 @@ def first(x: jax.Array, rows: Rows) -> jax.Array:
     return lax.slice_in_dim(x, 0, 1, axis=0 if rows.state_axis else x.ndim - 2)
 
 
-def arrange(tables: jax.Array, widths: Sequence[int], run: Run, rows: Rows) -> jax.Array:
-    """Weights with the other slots' configurations on a new axis, just before the states."""
+def stored(tables: jax.Array, widths: Sequence[int], run: Run, rows: Rows) -> jax.Array:
+    """A run's weights, to keep outside a loop. With the states first, a lone slot needs no copy."""
+    if len(run) == 1 and not rows.state_axis:
+        return tables
+    return materialise_value(arranged(tables, widths, run, rows))
+
+
+def arranged(tables: jax.Array, widths: Sequence[int], run: Run, rows: Rows) -> jax.Array:
+    """`stored` weights, with the other slots' configurations on an axis just before the states."""
+    if tables.ndim > 2:
+        return tables
     full = tables.reshape((-1, *widths) if rows.state_axis else (*widths, -1))
 
     def toward(slot: int) -> jax.Array:
@@ -47,7 +56,7 @@ def arrange(tables: jax.Array, widths: Sequence[int], run: Run, rows: Rows) -> j
             return materialise_value(moved.reshape(1, len(full), -1, widths[slot]))
         return jnp.moveaxis(full, slot, -2).reshape(-1, widths[slot], 1, full.shape[-1])
 
-    return materialise_value(jnp.concatenate(list(map(toward, run)), 0 if rows.state_axis else 2))
+    return jnp.concatenate(list(map(toward, run)), 0 if rows.state_axis else 2)
 
 
 def inputs_of(run: Run, slots: Sequence[jax.Array], own: jax.Array, rows: Rows) -> list[jax.Array]:

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from alphamp.factors.dense import slot_runs
-from alphamp.graph.colouring import sides
 from alphamp.graph.layout import Block, KindBlock, Layout, Slot, StateClass
-from alphamp.graph.parts import Part, is_plain, is_whole_group, message_groups
+from alphamp.graph.parts import Part, is_plain, is_whole_group
 from alphamp.graph.pool import Pool
 from alphamp.graph.seating import Seating
 from alphamp.graph.structure import Structure
@@ -17,8 +16,6 @@ from alphamp.graph.wiring import wire
 from alphamp.numerics.primitives import on_device
 from alphamp.numerics.rows import Rows
 
-# With fewer numbers in its messages, a graph gains less from two sides than they cost to compile.
-FEWEST_FOR_SIDES = 6_000
 _IN_CACHE = 500_000  # numbers in the messages
 
 
@@ -28,36 +25,13 @@ class Plan(NamedTuple):
     message_rows: tuple[Any, ...]
 
 
-class SidedPlan(NamedTuple):
-    """For a bipartite graph: a class a side, so that a sequential sweep costs one parallel step."""
-
-    layout: Layout
-    rows: Any  # for each row of the plain plan's one class, its row in these two, joined
-
-
 @functools.lru_cache(maxsize=64)
 def plan(structure: Structure) -> Plan:
     seating = Seating(structure)
-    return Plan(on_device(_layout(structure, seating)), tuple(seating.message_rows))
+    return Plan(on_device(laid_out(structure, seating)), tuple(seating.message_rows))
 
 
-@functools.lru_cache(maxsize=64)
-def sided_plan(structure: Structure) -> SidedPlan | None:
-    pairs, states = dict(message_groups(structure)), int(structure.states[0])
-    is_uniform = states > 1 and (structure.states == states).all() and not structure.contracted
-    if not is_uniform or states * sum(g.scopes.size for g in pairs.values()) < FEWEST_FOR_SIDES:
-        return None
-    if structure.is_forest or (side := sides(structure)) is None:
-        return None
-    plain_rows, seating = Seating(structure).message_rows, Seating(structure, side)
-    rows = np.empty(sum(map(len, seating.variables)), np.int32)
-    for number in pairs:
-        rows[plain_rows[number]] = seating.message_rows[number]
-    del plain_rows, seating.message_rows
-    return on_device(SidedPlan(_layout(structure, seating), rows))
-
-
-def _layout(structure: Structure, seating: Seating) -> Layout:
+def laid_out(structure: Structure, seating: Seating) -> Layout:
     rearranged = (parts for parts, _ in seating.blocks if not is_plain(structure, parts))
     pool = Pool(structure, [part.group for parts in rearranged for part in parts])
     blocks = tuple(_block(structure, *seated, pool) for seated in seating.blocks)

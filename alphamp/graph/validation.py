@@ -123,7 +123,7 @@ def _table_limits(group: Group, structure: Structure) -> np.ndarray:
 
 
 def _check_entries(name: str, values: jax.Array, find_limits: Callable[[], np.ndarray]) -> None:
-    if is_traced(values) or not getattr(values, "is_fully_replicated", True):  # a solve checks these
+    if is_traced(values) or not getattr(values, "is_fully_replicated", True):  # a solve checks it
         return
     array = np.asarray(values)
     if array.max(initial=0) < np.inf:
