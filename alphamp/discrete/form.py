@@ -193,11 +193,13 @@ class Form(Problem):
             exponents.append([exponent])
             shifts.append([shift])
         exponents, shifts = layout.join_slots(exponents), layout.join_slots(shifts)
-        for number, log_q in enumerate(map(materialise, potentials.at_rows(marginals))):
-            x = materialise(jnp.where(is_dead(log_q), 0, exponents[number]))
+        for number, log_q in enumerate(potentials.at_rows(marginals)):
             if (alpha := potentials.row_alpha[number]) is None:
-                means = logsumexp(log_q + x, rows.state_axis)
+                tilted = jnp.where(is_dead(log_q), log_q, log_q + exponents[number])
+                means = logsumexp(materialise(tilted), rows.state_axis)
             else:
+                log_q = materialise(log_q)
+                x = materialise(jnp.where(is_dead(log_q), 0, exponents[number]))
                 means = power_mean(x, log_q, alpha, rows.state_axis)
             # A negative alpha flips the sign of a dead mean, which must not cancel another.
             means = jnp.where(is_dead(-means), DEAD, means)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from alphamp.factors.dense import slot_runs
@@ -100,15 +101,17 @@ def _block(
 def _classes(seating: Seating) -> tuple[tuple[StateClass, ...], Any]:
     """The classes, and each variable's position in them."""
     wirings, members, widths = [], [], [seating.widths[own] for own in seating.order]
-    for own, variables in zip(seating.order, seating.variables, strict=True):
+    for own in seating.order:
         inside = seating.class_of == own
         within = np.append(np.cumsum(inside, dtype=np.int32) - 1, np.int32(-1))
-        wiring, ranked = wire(within[variables], int(inside.sum()))
-        wirings.append(wiring)
-        members.append(np.flatnonzero(inside)[ranked].astype(np.int32))
+        # Each class's host arrays go before the next one's are made.
+        wiring, ranked = wire(within[seating.variables.pop(0)], int(inside.sum()))
+        wirings.append(jax.block_until_ready(on_device(wiring)))
+        del wiring
+        members.append(np.flatnonzero(inside).astype(np.int32)[ranked])
     joined = np.concatenate(members)
     if len(widths) == 1 and (np.diff(joined) == 1).all():
         return (StateClass(widths[0], None, wirings[0]),), None
     position = np.empty_like(joined)
-    position[joined] = np.arange(len(joined))
+    position[joined] = np.arange(len(joined), dtype=np.int32)
     return tuple(map(StateClass, widths, members, wirings)), position

@@ -65,5 +65,4 @@ def sided_layout(structure: Structure) -> tuple[Layout, Reordering] | None:
         rows = np.empty(sum(map(len, seating.variables)), np.int32)
         for number in pairs:
             rows[plain_rows[number]] = seating.message_rows[number]
-    seating.message_rows.clear()
     return on_device((laid_out(structure, seating), Reordering(rows)))

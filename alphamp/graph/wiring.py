@@ -56,24 +56,22 @@ def wire(variable_of_row: np.ndarray, variables: int) -> tuple[Wiring, np.ndarra
 
     A row of variable -1 is padding: it reads some variable, and nothing collects it.
     """
-    padding, *counted = np.split(np.bincount(variable_of_row + 1, minlength=variables + 1), [1])
-    degree = counted[0]
+    # All in int32: the heap that a large graph's temporaries take is seldom given back.
+    counts = np.bincount(variable_of_row + 1, minlength=variables + 1).astype(np.int32)
+    degree, first = counts[1:], np.cumsum(counts[:-1], dtype=np.int32)
     padded_degrees = _bucket_degrees(degree)
-    bucket = np.searchsorted(padded_degrees, degree)
-    order = np.argsort(bucket, kind="stable")
-    position = np.empty(variables, np.int32)
-    position[order] = np.arange(variables)
-
     rows = np.argsort(variable_of_row, kind="stable").astype(np.int32)
-    first = padding + np.cumsum(degree) - degree
-    buckets = []
-    for number, padded in enumerate(padded_degrees):
-        members = np.flatnonzero(bucket == number)
-        rank = np.arange(padded)[:, None]
-        real = rank < degree[members]
-        buckets.append(
-            Bucket(rows[np.where(real, first[members] + rank, 0)], None if real.all() else real)
-        )
+    buckets, order = [], []
+    for below, padded in zip([-1, *padded_degrees], padded_degrees, strict=False):
+        members = np.flatnonzero((degree > below) & (degree <= padded)).astype(np.int32)
+        rank = np.arange(padded, dtype=np.int32)[:, None]
+        real, places = rank < degree[members], first[members] + rank
+        places *= real
+        buckets.append(Bucket(rows[places], None if real.all() else real))
+        order.append(members)
+    order = np.concatenate(order)
+    position = np.empty(variables, np.int32)
+    position[order] = np.arange(variables, dtype=np.int32)
     return Wiring(position[variable_of_row], tuple(buckets), variables), order
 
 
