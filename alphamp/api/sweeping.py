@@ -15,15 +15,17 @@ from alphamp.api.inference import DEFAULT_SOLVER, solve
 from alphamp.api.progress import progress_bar
 from alphamp.api.splitting import as_laid_out
 from alphamp.discrete.engine import Solver, message_shapes
+from alphamp.discrete.potentials import LARGEST_ALPHA
 from alphamp.discrete.sharing import beliefs_of
 from alphamp.factors.arrays import as_parameter
 from alphamp.graph.model import DiscreteModel
 from alphamp.numerics.meshes import member_axes
 from alphamp.numerics.primitives import array_module, is_traced
+from alphamp.solvers.converge import Converge
 
 # Beyond this a CPU gains nothing, its caches overflow, and members wait longer for the slowest.
 _LARGEST_CPU_CHUNK = 64
-_MANY_STATES, _CACHE_BYTES = 12, 2**23
+_MANY_STATES, _LARGE_MEMBER = 12, 2**20
 
 
 def sweep(
@@ -50,14 +52,17 @@ def sweep(
         return _sweep_gaussian(graph, alphas, temperature, solver, throw, max_bytes, progress)
     check_model_and_solver("sweep", graph, solver)
     graph, temperature = as_laid_out(graph, None), parse_temperature(temperature)
+    member_bytes = _member_bytes(graph)
     outcome, (alpha_values, temperatures) = _in_chunks(
         lambda alpha: solve(graph, alpha, temperature, solver, None, throw),
-        *(alphas, (graph, temperature, solver), _most_members(graph, max_bytes), progress),
+        *(alphas, (graph, temperature, solver), max_bytes // member_bytes, progress),
+        in_turn=_fills_a_cpu(graph, solver, member_bytes),
     )
     if throw:
         outcome = raise_on_failure(outcome)
     graphs = _repeated(graph, len(outcome.status))
-    return beliefs_of(graph)(*outcome, graphs, alpha_values, temperatures)
+    fields = outcome._asdict()
+    return beliefs_of(graph)(**fields, graph=graphs, alphas=alpha_values, temperature=temperatures)
 
 
 def _sweep_gaussian(
@@ -82,7 +87,12 @@ def _sweep_gaussian(
 
 
 def _in_chunks(
-    solve_one: Callable, alphas: Any, inputs: Any, most: int, progress: bool | None
+    solve_one: Callable,
+    alphas: Any,
+    inputs: Any,
+    most: int,
+    progress: bool | None,
+    in_turn: bool = False,
 ) -> Any:
     """`solve_one` mapped over the alphas, `most` at a time. It reads `inputs`."""
     if isinstance(alphas, Mapping):
@@ -97,7 +107,11 @@ def _in_chunks(
         most = min(most, _LARGEST_CPU_CHUNK)
     devices = _devices_sharing(jax.tree.leaves(values)[0])
     chunks = math.ceil(count / devices / max(1, most))
-    run = jax.vmap(solve_one)
+    run = (
+        functools.partial(_in_turn, solve_one, inputs)
+        if in_turn and devices == 1
+        else jax.vmap(solve_one)
+    )
     if chunks == 1:
         return run(values)
     values = _dealt(values, devices, chunks)
@@ -109,6 +123,21 @@ def _in_chunks(
             parts.append(jax.block_until_ready(run(_chunk(values, number))))
             bar.update(count * (number + 1) // chunks - count * number // chunks)
     return _joined(parts, devices, count)
+
+
+def _in_turn(solve_one: Callable, inputs: Any, values: Any) -> Any:
+    """`vmap`, one member after another."""
+    if is_traced((values, inputs)):
+        return jax.lax.map(solve_one, values)
+    leaves, tree = jax.tree.flatten(jax.device_get(values))
+    if not all((abs(x) <= LARGEST_ALPHA).all() for x in leaves):
+        return jax.vmap(solve_one)(values)  # which reports a bad alpha as its member's status
+    return _stacked([solve_one(tree.unflatten(own)) for own in zip(*leaves, strict=True)])
+
+
+@jax.jit
+def _stacked(parts: list) -> Any:
+    return jax.tree.map(lambda *xs: jnp.stack(xs), *parts)
 
 
 def _devices_sharing(alphas: jax.Array) -> int:
@@ -147,9 +176,7 @@ def _joined(parts: Any, devices: int, count: int) -> Any:
         x = x.reshape(len(x), devices, x.shape[1] // devices, *x.shape[2:]).swapaxes(0, 1)
         return jax.lax.collapse(jax.lax.collapse(x, 1, 3)[:, : count // devices], 0, 2)
 
-    if isinstance(parts, list):
-        parts = jax.tree.map(lambda *xs: jnp.stack(xs), *parts)
-    return jax.tree.map(joined, parts)
+    return jax.tree.map(joined, _stacked(parts) if isinstance(parts, list) else parts)
 
 
 def _repeated(model: Any, count: int) -> Any:
@@ -157,12 +184,13 @@ def _repeated(model: Any, count: int) -> Any:
     return jax.tree.map(lambda x: array_module(x).broadcast_to(x, (count, *x.shape)), model)
 
 
-def _most_members(graph: DiscreteModel, max_bytes: int) -> int:
-    """With many states one member fills a CPU's vectors, and more would only crowd its cache."""
-    member_bytes = _member_bytes(graph)
-    if jax.default_backend() == "cpu" and graph.full_unary.shape[-1] >= _MANY_STATES:
-        max_bytes = min(max_bytes, _CACHE_BYTES)
-    return max_bytes // member_bytes
+def _fills_a_cpu(graph: DiscreteModel, solver: Solver, member_bytes: int) -> bool:
+    """Whether a batch would only crowd the cache, and make its members wait for the slowest.
+
+    A fixed number of steps on few states gains from a batch at any size.
+    """
+    may_lose = isinstance(solver, Converge) or graph.full_unary.shape[-1] >= _MANY_STATES
+    return may_lose and member_bytes >= _LARGE_MEMBER and jax.default_backend() == "cpu"
 
 
 def _member_bytes(graph: DiscreteModel) -> int:

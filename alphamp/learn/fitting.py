@@ -1,7 +1,9 @@
 """A small optax loop."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+import hashlib
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -12,6 +14,7 @@ import optax
 
 from alphamp.api.failures import EXPLANATIONS
 from alphamp.api.progress import progress_bar
+from alphamp.divergences.fitting.target import _Program
 from alphamp.graph.placing import placed
 from alphamp.numerics.modules import one_line
 from alphamp.solvers.implicit import BACKWARD_FAILURE
@@ -85,15 +88,17 @@ def fit(
     def so_far() -> Fit:
         return Fit(_assembled(parameters, is_zero, fixed), np.array(losses))
 
+    known = None
     with progress_bar(steps, "step", progress) as bar:
         for number, rows in zip(range(steps), batches, strict=False):
+            known = known or _Loss.of(loss, parameters, (is_zero, fixed), data, rows, shardings)
             try:
                 updated, state, value, finite = _step(
-                    loss, optimizer, parameters, state, (is_zero, fixed), data, rows, shardings
+                    known, optimizer, parameters, state, (is_zero, fixed), data, rows, shardings
                 )
             except eqx.EquinoxRuntimeError as error:
-                known = (*EXPLANATIONS.values(), BACKWARD_FAILURE)
-                cause = next((text for text in known if text in str(error)), str(error))
+                causes = (*EXPLANATIONS.values(), BACKWARD_FAILURE)
+                cause = next((text for text in causes if text in str(error)), str(error))
                 raise TrainingError(f"at step {number}, {cause}", so_far()) from error
             if not finite:
                 raise TrainingError(
@@ -113,9 +118,37 @@ def _assembled(parameters: Any, is_zero: Any, fixed: Any) -> Any:
     return eqx.combine(restored, fixed)
 
 
+def _value(
+    loss: Callable, parameters: Any, constants: tuple, data: Any, rows: Any, shardings: tuple
+) -> jax.Array:
+    if rows is not None:
+        leaves, tree = jax.tree.flatten(data)
+        data = tree.unflatten(map(functools.partial(_rows_of, rows), leaves, shardings))
+    return loss(_assembled(parameters, *constants), data)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Loss:
+    """Compared by what it computes, so a step is reused unless something that it reads changed."""
+
+    program: Hashable
+    constants: Hashable
+    function: Callable = dataclasses.field(compare=False)
+    arrays: Any = dataclasses.field(compare=False)  # kept alive, so that their ids stay their own
+
+    @staticmethod
+    def of(function: Callable, *arguments: Any) -> "_Loss":
+        traced = eqx.filter_make_jaxpr(functools.partial(_value, function))(*arguments)[0]
+        constants = (
+            id(x) if isinstance(x, jax.Array) else hashlib.sha256(np.asarray(x).tobytes()).digest()
+            for x in traced.consts
+        )
+        return _Loss(_Program(traced.jaxpr), tuple(constants), function, traced.consts)
+
+
 @eqx.filter_jit
 def _step(
-    loss: Callable,
+    loss: _Loss,
     optimizer: optax.GradientTransformation,
     parameters: Any,
     state: Any,
@@ -124,12 +157,8 @@ def _step(
     rows: Any,
     shardings: tuple,
 ) -> tuple:
-    if rows is not None:
-        leaves, tree = jax.tree.flatten(data)
-        data = tree.unflatten(map(functools.partial(_rows_of, rows), leaves, shardings))
-
     def objective(parameters: Any) -> jax.Array:
-        return loss(_assembled(parameters, *constants), data)
+        return _value(loss.function, parameters, constants, data, rows, shardings)
 
     value, grad = jax.value_and_grad(objective)(parameters)
     updates, state = optax.with_extra_args_support(optimizer).update(

@@ -72,5 +72,5 @@ def batched_like(tree: Any, batch: jax.Array) -> Any:
     spec = tuple(jax.typeof(batch).sharding.spec)
     if not any(spec):
         return tree
-    sharding = (jax.typeof(batch) if isinstance(batch, jax.core.Tracer) else batch).sharding
+    sharding: Any = (jax.typeof(batch) if isinstance(batch, jax.core.Tracer) else batch).sharding
     return jax.reshard(tree, NamedSharding(sharding.mesh, PartitionSpec(*spec)))
