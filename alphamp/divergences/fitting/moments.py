@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from alphamp.divergences.fitting.nodes import GRIDS, Nodes
-from alphamp.divergences.fitting.target import Target, finite_at_points, values_and_slopes
+from alphamp.divergences.fitting.target import Target, at_points, finite_at_points
 from alphamp.divergences.fitting.tilting import NEGLIGIBLE, Tilt, tilt
 from alphamp.divergences.normal import log_volume, whiten
 from alphamp.numerics.elementary import scaled_expm1
@@ -106,7 +106,7 @@ def probe(target: Target, q: Blend, nodes: Nodes) -> Cloud:
     if x.shape[1] in GRIDS:
         log_p, slopes = finite_at_points(target, x.mT), None
     else:
-        log_p, slopes = values_and_slopes(target, x.mT)
+        log_p, slopes = at_points(jax.value_and_grad(target), x.mT)
         slopes = jnp.where(jnp.isfinite(slopes), slopes, 0).mT
     level = lax.stop_gradient(jnp.where(jnp.isfinite(log_p), log_p, -jnp.inf).max())
     level = jnp.where(jnp.isfinite(level), level, 0)

@@ -101,26 +101,13 @@ class Target(eqx.Module):
 
 def at_points(function: Callable, x: jax.Array) -> Any:
     """Map a function of a vector over the other axes of `x`."""
-    return _by_rows(jax.vmap(function), x)
-
-
-def values_and_slopes(target: Target, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    # XLA runs the matrix products of one derivative faster than those of a `vmap` of derivatives.
-    def of_rows(points: jax.Array) -> tuple[jax.Array, jax.Array]:
-        values, pull_back = jax.vjp(jax.vmap(target), points)
-        return values, pull_back(jnp.ones_like(values))[0]
-
-    return _by_rows(of_rows, x)
-
-
-def _by_rows(function: Callable, x: jax.Array) -> Any:
     flat = x.reshape(-1, x.shape[-1])
     if len(flat) <= _POINTS_AT_ONCE:
-        found = function(flat)
+        found = jax.vmap(function)(flat)
     else:
         chunks = -(-len(flat) // _POINTS_AT_ONCE)
         padded = jnp.pad(flat, ((0, -len(flat) % chunks), (0, 0)), "edge")
-        found = lax.map(function, padded.reshape(chunks, -1, x.shape[-1]))
+        found = lax.map(jax.vmap(function), padded.reshape(chunks, -1, x.shape[-1]))
         found = jax.tree.map(lambda y: y.reshape(-1, *y.shape[2:])[: len(flat)], found)
     return jax.tree.map(lambda y: y.reshape(*x.shape[:-1], *y.shape[1:]), found)
 
