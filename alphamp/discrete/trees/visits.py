@@ -19,6 +19,7 @@ from alphamp.graph.layout import Block, Layout
 from alphamp.graph.schedule import NEVER, Schedule, Turns
 from alphamp.graph.wiring import take
 from alphamp.numerics.chunks import lanes_of
+from alphamp.numerics.fetching import on_one_thread
 from alphamp.numerics.lanewise import lanewise
 from alphamp.numerics.primitives import materialise
 from alphamp.numerics.rows import Rows
@@ -94,7 +95,7 @@ class _Interleaved(NamedTuple):
 
     def at(self, rows: jax.Array) -> jax.Array:
         """For (.., lanes) row numbers."""
-        return take(self.values, self.places(rows), 0)
+        return on_one_thread(take(self.values, self.places(rows), 0), self.values)
 
 
 def _run(rule: Rule, blocks: Sequence[Block], data: _Data) -> list[jax.Array]:
@@ -180,7 +181,7 @@ def _exchange(
         variables = jnp.stack([window[..., 2 + slot] for slot in slots])
         own = jnp.stack([2 * size + block.slots[slot].start + window[..., 1] for slot in slots])
         places[number] = buffer.places(jnp.stack([variables, size + variables, own]))
-        coarse, fine, sent = materialise(take(buffer.values, places[number], 0))
+        coarse, fine, sent = on_one_thread(take(buffer.values, places[number], 0), buffer.values)
         cavities.update(zip(slots, (coarse - sent) + fine, strict=True))
 
     messages = respond([cavities[slot] for slot in range(arity)])
