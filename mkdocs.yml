@@ -102,5 +102,6 @@ nav:
       - api/plot.md
       - api/interop.md
   - The project:
+      - speed.md
       - benchmarks.md
       - architecture.md

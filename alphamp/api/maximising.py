@@ -22,7 +22,7 @@ from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.structure import Structure
 from alphamp.graph.validation import is_valid
 from alphamp.numerics.compiling import quick_jit
-from alphamp.numerics.modules import one_line
+from alphamp.numerics.modules import Record, one_line
 from alphamp.numerics.primitives import array_module, constant, is_traced, on_device
 from alphamp.numerics.sentinels import is_dead
 from alphamp.solvers.settings import step_count
@@ -38,7 +38,7 @@ _EXPLANATIONS = EXPLANATIONS | {
 }
 
 
-class MostProbable(eqx.Module):
+class MostProbable(Record):
     """The best assignment found. `result["rain"]` is the state of a named variable.
 
     Attributes:
