@@ -21,6 +21,7 @@ MODULES = {"amp": amp, "dv": amp.divergences} | {
 # Of the classes, only the discrete factor kinds and the families run code that is all their own.
 EXEMPT = {
     "a base class": "Kind",
+    "needs several devices, and has the suite `devices`": "shard",
     "made by a builder that has a row": "Bipartite Parity",
     "draws one line, like information_plane": (
         "alpha_sweep annealing_tree convergence plot.rate_distortion"
