@@ -22,6 +22,7 @@ from benchmarks import (
     logic,
     many_graphs,
     real_models,
+    scale,
     segmentation,
     stereo,
     workloads,
@@ -39,6 +40,7 @@ def main() -> None:
         "engine": lambda: engine.report(
             workloads.engine_workloads(args.data, args.scale, args.models)
         ),
+        "scale": scale.report,
         "devices": devices.report,
         "gradients": lambda: gradients.report(args.scale),
         "graphs": lambda: many_graphs.report(args.peer_graphs),
