@@ -33,6 +33,7 @@ from alphamp.solvers.problem import largest_magnitude
 
 # Products of weights and cavities stay within exp(+-70), which leaves float32 its seven digits.
 _EXPONENT_BUDGET = 70.0
+_SMALL_TABLES = 20_000  # entries
 
 
 def may_fit(potentials: Potentials) -> bool:
@@ -84,7 +85,9 @@ class ExponentialForm(Form):
             )
             centred = below + table.span / 2
             exponent = times(table.alpha, centred)
-            weight = exp(exponent)
+            # XLA takes our polynomial for heavy work, and would wake a thread for a small table.
+            is_small = exponent.size < _SMALL_TABLES
+            weight = jnp.exp(exponent) if is_small else exp(exponent)
             if table.alpha is not None:
                 near = self._is_near_zero(table.alpha)
                 weight = jnp.where(near, centred * exprel(jnp.where(near, exponent, 0)), weight)

@@ -15,15 +15,15 @@ from alphamp.discrete.potentials import (
     repeat_rows,
 )
 from alphamp.factors import dense
+from alphamp.factors.weights import powered, series_slopes
 from alphamp.numerics.elementary import (
     exp,
     larger,
-    scaled_expm1,
     smaller,
 )
 from alphamp.numerics.means import logsumexp, may_use_series, over_alpha
 from alphamp.numerics.primitives import materialise
-from alphamp.numerics.sentinels import DEAD, LOWEST, VETO, is_dead
+from alphamp.numerics.sentinels import DEAD, LOWEST, is_dead
 
 
 def message_floor(potentials: Potentials) -> jax.Array:
@@ -53,13 +53,11 @@ class LogForm(Form):
         for block, table in zip(potentials.layout.blocks, potentials.tables, strict=True):
             theta, alpha = below_top(table.values, table.top, potentials.temperature), table.alpha
             if alpha is not None:
-                dead, positive = is_dead(theta), alpha > 1e-15
+                dead = is_dead(theta)
                 finite = jnp.where(dead, 0, theta)
-                usable = jnp.where(may_use_series(alpha, table.span), finite, 0)
-                at_zero = jnp.where(positive, -1 / jnp.where(positive, alpha, 1), 0)
-                weight = jnp.where(dead, at_zero, scaled_expm1(usable, alpha))
+                weight = series_slopes(finite, dead, alpha, may_use_series(alpha, table.span))
                 series_weights.append(dense.arrange(weight, block.widths, block.runs, rows))
-                theta = jnp.where(dead, jnp.where(positive, DEAD, VETO), alpha * finite)
+                theta = powered(finite, dead, alpha)
             exponents.append(dense.arrange(theta, block.widths, block.runs, rows))
         self.exponents, self.series_weights = tuple(exponents), tuple(series_weights)
 

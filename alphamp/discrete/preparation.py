@@ -38,9 +38,9 @@ from alphamp.numerics.sentinels import DEAD, LOWEST, is_dead
 
 # A penalty this large is a zero to float arithmetic, and says nothing about rounding.
 _LARGEST_TELLING_RANGE = 2000.0
-# In a block with fewer entries, looking for zeros costs less than a branch to skip it.
+# Among several blocks, one with fewer entries is not worth a branch to skip the search for zeros.
 _SEARCH_ALWAYS_BELOW = 50_000
-_LONG = 900
+_LONG = 900  # entries from which an array is reduced apart
 
 
 def prepare(
@@ -167,7 +167,7 @@ def _bottoms(
         bottom = fold(smaller, jnp.where(forbidden, top, values), rows.state_axis)
         return bottom, dense.any_reached(forbidden, layout.slots_of(block, allowed), rows)
 
-    if block.size * math.prod(block.widths) < _SEARCH_ALWAYS_BELOW:
+    if len(layout.blocks) > 1 and block.size * math.prod(block.widths) < _SEARCH_ALWAYS_BELOW:
         return with_zeros()
     least = fold(smaller, values, rows.state_axis)
     none = rows.per_row(jnp.zeros(block.size, bool))

@@ -4,9 +4,9 @@ import hashlib
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from alphamp.numerics.intake import real_values
 from alphamp.numerics.primitives import is_traced
 
 
@@ -26,7 +26,7 @@ class FrozenIndices:
             raise ValueError(f"{name} holds a number beyond the limit of 2**31 - 1")
         self.array = array.astype(np.int32, order="C")
         self.array.flags.writeable = False
-        self._key = (array.shape, hashlib.sha256(self.array.ravel()).digest())
+        self._key = (array.shape, hashlib.sha256(self.array.ravel().data).digest())
 
     def __hash__(self) -> int:
         return int.from_bytes(self._key[1][:7])  # the same in every process
@@ -40,12 +40,7 @@ class FrozenIndices:
 
 def as_parameter(values: Any, name: str) -> jax.Array:
     """`values` as a JAX array of at least float32; concrete values stay concrete under jit."""
-    if is_traced(values):
-        values = jnp.asarray(values)
-    elif not isinstance(values, jax.Array):
-        values = np.asarray(values)
-    if values.dtype.kind not in "biufV":  # NumPy files bfloat16 under V
-        raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
+    values = real_values(values, name)
     wide = values.dtype.kind in "biu" or values.dtype.itemsize > 4
     dtype = jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
     if isinstance(values, jax.Array):

@@ -24,7 +24,7 @@ def colours(structure: Structure) -> np.ndarray:
 
 
 def colours_of(adjacency: Any) -> np.ndarray:
-    found = _two_colours(*adjacency.nonzero(), adjacency.shape[0])
+    found = _two_colours(np.array(adjacency.nonzero()).T, adjacency.shape[0])
     return _greedy_colours(adjacency) if found is None else found
 
 
@@ -37,7 +37,7 @@ def sides(structure: Structure) -> np.ndarray | None:
             return None
         own = scopes if scopes.shape[1] == 2 else np.sort(scopes)[:, -2:]
         pairs.append(own if own.min(initial=0) >= 0 else own[own.min(axis=1) >= 0])
-    return _two_colours(*np.concatenate(pairs).T, len(structure.states))
+    return _two_colours(np.concatenate(pairs), len(structure.states))
 
 
 def neighbours(structure: Structure) -> Any:
@@ -72,11 +72,11 @@ def depths(adjacency: Any) -> np.ndarray:
     return csgraph.dijkstra(adjacency, indices=roots, unweighted=True, min_only=True).astype(int)
 
 
-def _two_colours(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray | None:
+def _two_colours(pairs: np.ndarray, count: int) -> np.ndarray | None:
     """Link two copies of the variables crosswise. Only an odd cycle joins a variable's copies."""
     from scipy.sparse import csgraph, csr_array
 
-    ends = np.concatenate([first, second]), np.concatenate([second, first]) + count
+    ends = pairs.ravel(), pairs[:, ::-1].ravel() + count
     cover = csr_array((np.ones(len(ends[0]), bool), ends), shape=(2 * count, 2 * count))
     del ends
     own, twin = csgraph.connected_components(cover, directed=False)[1].reshape(2, count)

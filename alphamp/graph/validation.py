@@ -42,9 +42,8 @@ def _refuse(name: str, problem: str | None) -> None:
 
 @functools.lru_cache(maxsize=64)
 def _slot_states(name: str, indices: FrozenIndices, counts: FrozenIndices, pads: bool) -> Any:
-    states, scopes = counts.array.ravel(), indices.array
-    _refuse(name, _scope_problem(scopes, len(states), -pads))
-    return np.where(scopes < 0, 0, states[scopes])
+    _refuse(name, _scope_problem(indices.array, counts.array.size, -pads))
+    return Structure(counts, 0, ()).slot_states(indices.array)
 
 
 def described(name: str, group: FactorGroup, counts: FrozenIndices) -> Group:

@@ -53,7 +53,7 @@ def _evaluate(a: jax.Array, b: jax.Array, *, shape: tuple[int, ...]) -> jax.Arra
         result = _matmul(a, b, kept)
     elif len(full) - 1 in summed and member_axes(mesh_of((a, b)), full[-1]):
         result = jnp.sum(a * b, summed, keepdims=True)  # slices of a batch would cross devices
-    elif terms <= LONGEST_UNROLLED:
+    elif terms <= LONGEST_UNROLLED * (2 if shape[-1] > LONGEST_UNROLLED else 1):
         places = itertools.product(*(range(full[axis]) for axis in summed))
         result = combine_all(lax.add, (_at(a, summed, p) * _at(b, summed, p) for p in places))
     elif len(summed) == 1 and summed[0] < len(full) - 1:

@@ -13,15 +13,14 @@ from jax.typing import ArrayLike
 from alphamp.numerics.modules import Record
 from alphamp.numerics.primitives import is_traced, stationary
 from alphamp.solvers.implicit import attach_implicit_gradient
-from alphamp.solvers.iteration import Limits, iterate
+from alphamp.solvers.iteration import iterate
 from alphamp.solvers.ladder import SCHEDULES, ladder
 from alphamp.solvers.problem import (
     Problem,
     Solution,
     State,
-    default_tolerance,
 )
-from alphamp.solvers.settings import check_damping, is_usable_damping, step_count
+from alphamp.solvers.settings import check_damping, is_usable_damping, limits_within, step_count
 
 DEFAULT_MAX_STEPS = 10_000
 _KEPT = "fixed point"
@@ -76,17 +75,14 @@ class Converge(Record):
     def solve(self, problem: Problem, start: State, throw: bool) -> Solution:
         frozen, start, settings = lax.stop_gradient((problem, start, self))
         policy = frozen.policy()
-        dtype = policy.rounding.dtype
-        tol = jnp.asarray(default_tolerance(dtype) if self.tol is None else settings.tol, dtype)
-        limit = policy.finishes_within + DEFAULT_MAX_STEPS
-        limit = limit if self.max_steps is None else jnp.asarray(self.max_steps, jnp.int32)
+        usual_steps = policy.finishes_within + DEFAULT_MAX_STEPS
+        limits = limits_within(settings, policy.rounding.dtype, usual_steps)
 
         has_anchor = bool(jax.tree.leaves(jax.eval_shape(frozen.anchor, start)))
         damping = (
             None if settings.damping is None else jnp.where(self.is_valid(), settings.damping, 0)
         )
         rungs = ladder(policy, has_anchor, self.schedule, damping, self.accelerate)
-        limits = Limits(tol, limit, jnp.asarray(self.quiet_steps, jnp.int32))
         end = kept(iterate(frozen, start, rungs, 0, limits))
         x = attach_implicit_gradient(
             problem, end.x, end.converged, (rungs, end.rung, limits), throw=throw

@@ -71,7 +71,7 @@ def _climb(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits:
     is_open_ended = policy.finishes_within == 0
     zero, far = jnp.int32(0), jnp.full_like(tol, jnp.inf)
     blank = _Record(zero, far, far, zero, far, jnp.zeros_like(tol))
-    origin = sweeper.iterated(start), _zeros(jax.eval_shape(problem.anchor, start))
+    origin: Pair = sweeper.iterated(start), _zeros(jax.eval_shape(problem.anchor, start))
 
     def run_round(old: _Progress) -> tuple[jax.Array, _Progress]:
         rung, record = Rung.of(ladder[old.end.rung]), old.record
@@ -87,12 +87,12 @@ def _climb(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits:
             tuple(map(damp, old.anchor, old.image.anchor, pull)),
         )
         earlier = (z, *old.earlier[:-1])
-        z = select(old.restarts, origin, old.trail.leapt(z, old.earlier, policy.reach))
-        x, image = sweeper.swept(*z, weights, rung, taken, sweeps, old.image)
+        x, anchor = select(old.restarts, origin, old.trail.leapt(z, old.earlier, policy.reach))
+        x, image = sweeper.swept(x, anchor, weights, rung, taken, sweeps, old.image)
 
-        pair = x, image.updated
+        pair: Pair = x, image.updated
         if weights:  # an anchor that lags is part of the residual
-            pair = x + select(strength > 0, z[1], image.anchor), image.updated + image.anchor
+            pair = x + select(strength > 0, anchor, image.anchor), image.updated + image.anchor
         residual = problem.residual(*pair).astype(tol.dtype)
         summary = problem.summary_from(image.anchor, x)
         difference = jax.tree.map(jnp.subtract, summary, old.summary)
@@ -127,7 +127,7 @@ def _climb(problem: Problem, start: State, ladder: jax.Array, rung: Any, limits:
         running &= climbs | (residual < jnp.inf)
         return running, _Progress(
             end=End(x, steps, residual, converged, old.end.rung + climbs),
-            anchor=z[1],
+            anchor=anchor,
             image=image,
             earlier=earlier,
             summary=summary,
