@@ -84,7 +84,7 @@ if TYPE_CHECKING:
     from alphamp.solvers.status import Status as Status
     from alphamp.solvers.unroll import Unroll as Unroll
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that `alphamp --help` does not wait for JAX.
 _NAMES = {

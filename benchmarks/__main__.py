@@ -35,11 +35,13 @@ def main() -> None:
     def with_data(report):
         return lambda: report(args.data) if args.data else print("Needs --data.")
 
+    def with_workloads(report):
+        return lambda: report(workloads.engine_workloads(args.data, args.scale, args.models))
+
     suites = {
         "features": lambda: table.report(args.only, args.json, args.markdown, args.seed, args.full),
-        "engine": lambda: engine.report(
-            workloads.engine_workloads(args.data, args.scale, args.models)
-        ),
+        "engine": with_workloads(engine.report),
+        "convergence": with_workloads(engine.report_convergence),
         "scale": scale.report,
         "devices": devices.report,
         "gradients": lambda: gradients.report(args.scale),

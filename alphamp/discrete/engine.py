@@ -1,6 +1,7 @@
 """One solve: choose the method, the layout and the arithmetic."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -32,8 +33,9 @@ from alphamp.numerics.modules import with_fields
 from alphamp.numerics.primitives import for_all_members, is_traced
 from alphamp.solvers.converge import Converge
 
-# With more numbers in its messages, a repeated call would feel the quick code generator's loss.
-_FEW_NUMBERS = 10_000
+# With more numbers in its messages or entries in its tables, a repeated call would feel what the
+# quick code generator loses.
+_FEW_NUMBERS, _FEW_ENTRIES = 10_000, 1_000_000
 
 
 def run(
@@ -101,7 +103,9 @@ def _is_ample(alphas: Alphas) -> bool:
 
 
 def _is_small(first: Compiled | Potentials, *_: Any) -> bool:
-    return sum(a * b for a, b in message_shapes(first.layout)) < _FEW_NUMBERS
+    layout = first.layout
+    entries = sum(block.size * math.prod(block.widths) for block in layout.blocks)
+    return sum(map(math.prod, message_shapes(layout))) < _FEW_NUMBERS and entries < _FEW_ENTRIES
 
 
 @functools.partial(quick_jit, is_small=_is_small, static_argnums=6)
