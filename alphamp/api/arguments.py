@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from alphamp.discrete.engine import Solver
 from alphamp.discrete.potentials import LARGEST_ALPHA, Alphas
+from alphamp.discrete.solving import Solver
 from alphamp.factors.arrays import as_parameter
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel

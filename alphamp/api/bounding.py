@@ -14,8 +14,8 @@ from alphamp.api.failures import EXPLANATIONS, checked_result, status_of
 from alphamp.api.inference import DEFAULT_SOLVER
 from alphamp.api.named import alphas_of, mean_field, tree_reweighted, tree_weights
 from alphamp.discrete import certificates
-from alphamp.discrete.engine import Solver
 from alphamp.discrete.junction.cost import TooWideError
+from alphamp.discrete.solving import Solver
 from alphamp.graph.expansion import expanded
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.peaks import hardened, peaked

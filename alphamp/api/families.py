@@ -7,11 +7,11 @@ import numpy as np
 
 from alphamp.api.failures import raise_on_failure
 from alphamp.discrete.beliefs import Beliefs
-from alphamp.discrete.engine import Solver
 from alphamp.discrete.families.beliefs import FamilyBeliefs
 from alphamp.discrete.families.kinds import Family, JoinGraph
 from alphamp.discrete.outcome import Outcome
 from alphamp.discrete.potentials import Alphas
+from alphamp.discrete.solving import Solver
 from alphamp.discrete.warm_start import WarmStart
 from alphamp.numerics.modules import with_fields
 from alphamp.numerics.primitives import array_module, is_traced

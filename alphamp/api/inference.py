@@ -20,6 +20,7 @@ from alphamp.discrete import engine, sharing
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.families.kinds import Family
 from alphamp.discrete.outcome import Outcome
+from alphamp.discrete.solving import Solver
 from alphamp.discrete.warm_start import WarmStart
 from alphamp.graph.model import DiscreteModel
 from alphamp.graph.split import SplitGraph
@@ -117,7 +118,7 @@ def infer_from(
     model: DiscreteModel,
     alpha: Any,
     temperature: ArrayLike,
-    solver: engine.Solver,
+    solver: Solver,
     throw: bool,
 ) -> Beliefs:
     outcome, settings = solve(model, alpha, parse_temperature(temperature), solver, start, throw)
@@ -131,7 +132,7 @@ def solve(
     model: DiscreteModel,
     alpha: Any,
     temperature: Any,
-    solver: engine.Solver,
+    solver: Solver,
     start: WarmStart | None,
     throw: bool,
 ) -> tuple[Outcome, tuple]:

@@ -12,7 +12,6 @@ from alphamp.api.families import ascending, is_exclusive, may_be, warm_start
 from alphamp.api.maximising import most_probable
 from alphamp.discrete import engine
 from alphamp.discrete.beliefs import Beliefs
-from alphamp.discrete.engine import Solver
 from alphamp.discrete.families import mixture
 from alphamp.discrete.families.beliefs import (
     MixtureBeliefs,
@@ -22,6 +21,7 @@ from alphamp.discrete.families.kinds import Mixture
 from alphamp.discrete.families.parameters import span, tempered
 from alphamp.discrete.outcome import Outcome
 from alphamp.discrete.potentials import Alphas
+from alphamp.discrete.solving import Solver
 from alphamp.discrete.warm_start import WarmStart, start_at
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.peaks import has_masks

@@ -14,8 +14,8 @@ from alphamp.api.families import ascending, may_be, warm_start
 from alphamp.api.inference import DEFAULT_SOLVER, check_init, infer, infer_from
 from alphamp.api.maximising import most_probable
 from alphamp.discrete.beliefs import Beliefs
-from alphamp.discrete.engine import Solver
 from alphamp.discrete.potentials import LARGEST_ALPHA
+from alphamp.discrete.solving import Solver
 from alphamp.discrete.warm_start import WarmStart, start_at
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel

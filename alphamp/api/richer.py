@@ -11,7 +11,7 @@ from alphamp.api.families import ascending, checked, is_exclusive, may_be
 from alphamp.api.mixing import solve_mixture
 from alphamp.api.named import mean_field
 from alphamp.discrete.beliefs import Beliefs
-from alphamp.discrete.engine import Solver, check_powers
+from alphamp.discrete.engine import check_powers
 from alphamp.discrete.expanded_beliefs import ExpandedBeliefs
 from alphamp.discrete.families import clusters, join_graph
 from alphamp.discrete.families.beliefs import (
@@ -26,6 +26,7 @@ from alphamp.discrete.families.crossings import crossings
 from alphamp.discrete.families.kinds import Clusters, JoinGraph, Mixture
 from alphamp.discrete.families.partition import chosen_labels, given_labels
 from alphamp.discrete.potentials import Alphas
+from alphamp.discrete.solving import Solver
 from alphamp.factors.arrays import FrozenIndices
 from alphamp.graph.expansion import expanded
 from alphamp.graph.factor_graph import FactorGraph

@@ -14,9 +14,9 @@ from alphamp.api.failures import raise_on_failure
 from alphamp.api.inference import DEFAULT_SOLVER, solve
 from alphamp.api.progress import progress_bar
 from alphamp.api.splitting import as_laid_out
-from alphamp.discrete.engine import Solver, message_shapes
 from alphamp.discrete.potentials import LARGEST_ALPHA
 from alphamp.discrete.sharing import beliefs_of
+from alphamp.discrete.solving import Solver, message_shapes
 from alphamp.factors.arrays import as_parameter
 from alphamp.graph.model import DiscreteModel
 from alphamp.numerics.meshes import member_axes

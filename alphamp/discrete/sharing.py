@@ -11,6 +11,7 @@ from alphamp.discrete import engine
 from alphamp.discrete.beliefs import Beliefs
 from alphamp.discrete.outcome import Outcome
 from alphamp.discrete.potentials import Alphas
+from alphamp.discrete.solving import Solver
 from alphamp.discrete.warm_start import WarmStart
 from alphamp.factors.pairs import Bipartite
 from alphamp.graph.dealing import is_dealt
@@ -25,7 +26,7 @@ def run(
     graph: SplitGraph,
     alphas: Alphas,
     temperature: Any,
-    solver: engine.Solver,
+    solver: Solver,
     start: WarmStart | None,
     throw: bool,
 ) -> Outcome:

@@ -10,9 +10,9 @@ import numpy as np
 from alphamp.api.arguments import check_model_and_solver, is_literal_one
 from alphamp.api.failures import raise_on_failure
 from alphamp.api.inference import DEFAULT_SOLVER
-from alphamp.discrete.engine import Solver
 from alphamp.discrete.families.kinds import Family
 from alphamp.discrete.outcome import Outcome
+from alphamp.discrete.solving import Solver
 from alphamp.extras import require
 from alphamp.factors.kind import Kind
 from alphamp.graph.model import DiscreteModel

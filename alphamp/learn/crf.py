@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from alphamp.api.inference import infer
 from alphamp.discrete.beliefs import Beliefs
-from alphamp.discrete.engine import Solver
+from alphamp.discrete.solving import Solver
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.graph.model import DiscreteModel
 from alphamp.learn.alpha_network import AlphaNetwork

@@ -14,7 +14,7 @@ import optax
 
 from alphamp.api.failures import EXPLANATIONS
 from alphamp.api.progress import progress_bar
-from alphamp.divergences.fitting.target import _Program
+from alphamp.divergences.fitting.target import Program
 from alphamp.graph.placing import placed
 from alphamp.numerics.modules import one_line
 from alphamp.solvers.implicit import BACKWARD_FAILURE
@@ -143,7 +143,7 @@ class _Loss:
             id(x) if isinstance(x, jax.Array) else hashlib.sha256(np.asarray(x).tobytes()).digest()
             for x in traced.consts
         )
-        return _Loss(_Program(traced.jaxpr), tuple(constants), function, traced.consts)
+        return _Loss(Program(traced.jaxpr), tuple(constants), function, traced.consts)
 
 
 @eqx.filter_jit

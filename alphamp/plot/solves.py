@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from alphamp.api.arguments import check_model_and_solver
 from alphamp.api.inference import DEFAULT_SOLVER, infer
 from alphamp.discrete.beliefs import Beliefs
-from alphamp.discrete.engine import Solver
+from alphamp.discrete.solving import Solver
 from alphamp.extras import require
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.numerics.modules import with_fields

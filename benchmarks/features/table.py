@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jax
 
+import alphamp
 from benchmarks.features import page
 from benchmarks.features.feature import SIZES
 from benchmarks.features.measuring import measure
@@ -24,6 +25,7 @@ _PACKAGES = (
 
 def environment() -> dict:
     installed = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
+    installed["alphamp"] = alphamp.__version__  # of the checkout, whatever is installed
     return {
         "device": jax.devices()[0].device_kind,
         "cores": os.cpu_count(),

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from alphamp.discrete.engine import Solver
 from alphamp.discrete.families.beliefs import Found, reported_with
 from alphamp.discrete.families.crossings import Crossings
 from alphamp.discrete.families.parameters import lowest_message, rounding, tempered
 from alphamp.discrete.families.sweeps import Sweeps, cut_into
 from alphamp.discrete.outcome import Answer, Verdict
 from alphamp.discrete.potentials import LARGEST_ALPHA, Alphas
+from alphamp.discrete.solving import Solver
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.modules import with_fields

@@ -10,7 +10,6 @@ import numpy as np
 from jax import lax
 
 from alphamp.discrete.beliefs import Beliefs
-from alphamp.discrete.engine import Solver
 from alphamp.discrete.families.beliefs import (
     Found,
     JoinGraphBeliefs,
@@ -27,6 +26,7 @@ from alphamp.discrete.junction.cost import DEFAULT_MAX_BYTES, size_in_words
 from alphamp.discrete.junction.plan import plan_for
 from alphamp.discrete.junction.queries import result_array, result_dtype
 from alphamp.discrete.outcome import Verdict
+from alphamp.discrete.solving import Solver
 from alphamp.graph.factor_graph import FactorGraph
 from alphamp.numerics.compiling import quick_jit
 from alphamp.numerics.primitives import is_traced

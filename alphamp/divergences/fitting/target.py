@@ -20,7 +20,7 @@ from alphamp.divergences import foreign
 _POINTS_AT_ONCE = 4096  # bounds the memory of a density that sums over data
 
 
-class _Program:
+class Program:
     def __init__(self, jaxpr: Any) -> None:
         self.jaxpr, self._key = jaxpr, _fingerprint(jaxpr)
         self._hash = hash(self._key)
@@ -29,7 +29,7 @@ class _Program:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Program) and self._key == other._key
+        return isinstance(other, Program) and self._key == other._key
 
 
 def _fingerprint(jaxpr: Any) -> Hashable:
@@ -71,7 +71,7 @@ def _settings(eqn: Any) -> Hashable:
 
 class Target(eqx.Module):
     arrays: list
-    program: _Program = eqx.field(static=True)
+    program: Program = eqx.field(static=True)
 
     def __init__(self, density: Any, shape: tuple[int, ...], dtype: Any, result_type: Any) -> None:
         """The points that it is later called with are flat vectors."""
@@ -93,7 +93,7 @@ class Target(eqx.Module):
             return value.reshape(()).astype(result_type)
 
         traced = jax.make_jaxpr(at)(jax.ShapeDtypeStruct((int(np.prod(shape)),), dtype))
-        self.arrays, self.program = list(traced.consts), _Program(traced.jaxpr)
+        self.arrays, self.program = list(traced.consts), Program(traced.jaxpr)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return jax.core.eval_jaxpr(self.program.jaxpr, self.arrays, x)[0]
