@@ -85,3 +85,9 @@ def test_a_frustrated_grid_converges_in_a_batch_longer_than_a_squad(monkeypatch)
     for slot in (0, 1):
         np.testing.assert_allclose(pairs.sum(3 - slot), found.marginals[:, edges[:, slot]], 0, 2e-4)
     assert found.steps[-1] > 10 * found.steps[0]
+
+
+def test_an_empty_batch_has_empty_results():
+    graph = grid(3).graph()
+    solve = jax.vmap(lambda unary: amp.infer(graph.replace(unary=unary)).marginals)
+    assert solve(jnp.zeros((0, 13, 3))).shape == (0, 13, 3)

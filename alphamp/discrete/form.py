@@ -69,7 +69,7 @@ class Form(Problem):
 
     @property
     def alternates(self) -> bool:
-        return self.potentials.colouring is None and self.potentials.layout.alternates
+        return self.potentials.layout.alternates
 
     def colours(self) -> Any:
         colouring = self.potentials.colouring

@@ -2,6 +2,7 @@
 
 The arrays are `Rows` whose rows are split into two axes, slots and factors. So a slot reads the
 others in place, without joining their rows, and a shared table is one batched matrix product.
+This serves the exponential form's loop; `dense.py` serves the kernels that take plain `Rows`.
 """
 
 import functools

@@ -47,7 +47,7 @@ class Block(Record):
 
     @property
     def abreast(self) -> tuple[Run, ...]:
-        """Its slots, class by class."""
+        """Its slots, class by class: `runs`, except that a shared table does not part them."""
         return slot_runs([slot.state_class for slot in self.slots], shared=False)
 
 
@@ -92,9 +92,8 @@ class Layout(Record):
 
     @property
     def alternates(self) -> bool:
-        """Whether there are two classes, and each hears only from the other."""
-        ends = [sorted(slot.state_class for slot in block.slots) for block in self.every_block]
-        return bool(ends) and all(own == [0, 1] for own in ends)
+        """Whether the classes are the two sides of a bipartite graph. No others share a width."""
+        return len(self.classes) == 2 and self.classes[0].width == self.classes[1].width
 
     def visible(self, by_variable: jax.Array, fill: float) -> jax.Array:
         """Results, with a stack's padding hidden."""

@@ -17,6 +17,10 @@ class Pool:
         small = [n for n in small if n not in structure.contracted]
         self.groups = tuple(sorted({*rearranged, *small}))
         sizes = [math.prod(structure.groups[n].table_shape) for n in self.groups]
+        if sum(sizes) >= 2**31:
+            raise ValueError(
+                f"the tables that need padding hold {sum(sizes):,} entries; the limit is 2**31 - 1"
+            )
         self.starts = dict(zip(self.groups, np.cumsum([0, *sizes]).tolist(), strict=False))
 
     def entries(self, part: Part, keep_shared: bool = False) -> np.ndarray:

@@ -19,7 +19,8 @@ class Seating:
         class_of, widths: each variable's class, and each class's width.
         order: the classes as a layout lists them: those with messages first.
         blocks, kinds: the parts of each block and each structured group, with their slots.
-        variables: for each class in that order, the variable of each row.
+        variables: for each class in that order, the variable of each row. Laying out
+            the classes takes these away, to spare memory.
     """
 
     def __init__(self, structure: Structure, sides: np.ndarray | None = None) -> None:

@@ -41,6 +41,8 @@ def resize(x: jax.Array, axis: int, length: int) -> jax.Array:
 
 def _evaluate(a: jax.Array, b: jax.Array, *, shape: tuple[int, ...]) -> jax.Array:
     full = jnp.broadcast_shapes(a.shape, b.shape)
+    if 0 in (*full, *shape):
+        return jnp.zeros(shape, a.dtype)
     summed = [axis for axis, length in enumerate(full) if length != 1 and shape[axis] == 1]
     terms = math.prod(full[axis] for axis in summed)
     kept = [axis for axis in range(len(full)) if axis not in summed]
@@ -88,7 +90,9 @@ def _batch(args: Sequence, axes: Sequence, *, shape: tuple[int, ...]) -> tuple[j
         jnp.expand_dims(x, -1) if axis is None else jnp.moveaxis(x, axis, -1)
         for x, axis in zip(args, axes, strict=True)
     )
-    return summed_product(a, b, (*shape, max(a.shape[-1], b.shape[-1]))), len(shape)
+    return summed_product(a, b, (*shape, *jnp.broadcast_shapes(a.shape[-1:], b.shape[-1:]))), len(
+        shape
+    )
 
 
 _product_p = define_primitive(

@@ -20,7 +20,7 @@ class Record(eqx.Module):
         __getattribute__ = object.__getattribute__
 
 
-def assembled(kind: type[_M], **fields: Any) -> _M:
+def assembled(kind: type[_M], /, **fields: Any) -> _M:
     """A module with these fields, without its constructor's checks."""
     module = object.__new__(kind)
     vars(module).update(fields)

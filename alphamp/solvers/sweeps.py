@@ -95,12 +95,12 @@ class Alternator(Sweeper):
         return x[:1]
 
     def whole(self, x: State, image: Image) -> State:
-        return x + image.rest
+        return (*x, *image.rest)
 
     def image(self, x: State, anchor: State, weights: State) -> Image:
         # The halves have one shape, and the second's update does not read the second.
-        rest = (materialise(self.problem.anchored(x + x, anchor, weights)[0][1]),)
-        updated, own = self.problem.anchored(x + rest, anchor, weights)
+        rest = (materialise(self.problem.anchored((*x, *x), anchor, weights)[0][1]),)
+        updated, own = self.problem.anchored((*x, *rest), anchor, weights)
         return Image(updated[:1], own, rest)
 
     def image_like(self, x: State, anchor: State) -> Image:
