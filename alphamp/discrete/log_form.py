@@ -1,5 +1,6 @@
 """The careful update, wholly in logs: for hard zeros, and potentials too wide to exponentiate."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -88,9 +89,12 @@ class LogForm(Form):
         layout, table = self.potentials.layout, self.potentials.tables[number]
         rows, block = layout.rows, layout.blocks[number]
         slots = layout.slots_of(block, cavities)
+        log_sum = functools.partial(
+            dense.log_sum_product, rows=rows, compiles_often=layout.alternates
+        )
         if table.alpha is None:
             for run, exponents in zip(block.runs, self.exponents[number], strict=True):
-                yield dense.log_sum_product(exponents, dense.inputs_of(run, slots, rows), rows)
+                yield log_sum(exponents, dense.inputs_of(run, slots, rows))
             return
 
         eligible = may_use_series(table.alpha, table.span)
@@ -98,7 +102,7 @@ class LogForm(Form):
             assert alpha is not None
             may_use = repeat_rows(eligible, len(run), rows)
             inputs = dense.inputs_of(run, slots, rows)
-            total = materialise(dense.log_sum_product(self.exponents[number][k], inputs, rows))
+            total = materialise(log_sum(self.exponents[number][k], inputs))
             masses = [materialise(exp(smaller(c, 1))) for c in inputs]
             mean = dense.sum_product(self.series_weights[number][k], masses, rows)
             yield over_alpha(total, alpha, mean, may_use)

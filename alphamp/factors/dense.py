@@ -87,10 +87,16 @@ def sum_product(weights: jax.Array, inputs: Sequence[jax.Array], rows: Rows) -> 
     return summed_product(weights, joint, (1, *shape[1:]))[0]
 
 
-def log_sum_product(weights: jax.Array, inputs: Sequence[jax.Array], rows: Rows) -> jax.Array:
-    """`sum_product` with its arguments and result in logs, so that nothing underflows."""
+def log_sum_product(
+    weights: jax.Array, inputs: Sequence[jax.Array], rows: Rows, compiles_often: bool = False
+) -> jax.Array:
+    """`sum_product` with its arguments and result in logs, so that nothing underflows.
+
+    A kernel that `compiles_often` in one program writes out less of a shared table's sum.
+    """
+    longest = 2 * _CHUNK if compiles_often else LONGEST_UNROLLED
     is_small = len(weights) * inputs[0].size < _SMALL_BLOCK
-    if len(weights) > LONGEST_UNROLLED and not is_small and weights.shape[1 + rows.row_axis] == 1:
+    if len(weights) > longest and not is_small and weights.shape[1 + rows.row_axis] == 1:
         return _log_sum_in_chunks(rows, weights, inputs)
     if len(weights) > (_MOST_UNROLLED_EXPONENTIALS if is_small else LONGEST_UNROLLED):
         return _log_sum_of_array(rows, weights, list(inputs))

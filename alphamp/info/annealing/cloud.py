@@ -11,7 +11,7 @@ from alphamp.info import inputs
 from alphamp.info.arithmetic import fold, ratio
 from alphamp.info.failures import Result
 from alphamp.numerics.primitives import for_all_members, is_traced
-from alphamp.numerics.products import product
+from alphamp.numerics.products import inner_products, product
 
 _FEW_FEATURES = 8
 # A matrix product gives the distances while its rounding is this small beside them.
@@ -92,7 +92,7 @@ class Cloud(NamedTuple):
     def means(self, members: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each cluster's centroid and mass, where it has members[k, x] * weights[x] of a point."""
         rows = jnp.concatenate([self.points * weights, weights[None]])
-        sums = product(rows, members.T).T
+        sums = inner_products(rows, members).T
         return ratio(sums[:, :-1], sums[:, -1:]), sums[:, -1]
 
     def distances(self, centres: jax.Array) -> jax.Array:

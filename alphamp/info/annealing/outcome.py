@@ -10,7 +10,7 @@ from alphamp.info.annealing.cooling import History
 from alphamp.info.arithmetic import TINY, safe_log
 from alphamp.info.failures import Causes, sealed
 from alphamp.numerics import elementary
-from alphamp.numerics.products import product
+from alphamp.numerics.products import inner_products, product
 
 CAUSES = Causes(
     "annealing",
@@ -99,9 +99,11 @@ def describe(
         centres = jnp.where(book.is_live[:, None], centres, centres[book.masses.argmax()])
     else:
         distances = product(problem.channel, distances)
-    distortion = product(members * distances, cloud.p).sum() * cloud.scale * cloud.scale
+    distortion = (
+        inner_products(members * distances, cloud.p[None]).sum() * cloud.scale * cloud.scale
+    )
     surprise = elementary.log(members + TINY) - safe_log(book.masses)[:, None]
-    rate = jnp.maximum(product(members * surprise, cloud.p).sum(), 0)
+    rate = jnp.maximum(inner_products(members * surprise, cloud.p[None]).sum(), 0)
     result = Clustering(
         status=status,
         origin=origin,
